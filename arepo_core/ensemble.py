@@ -1,7 +1,9 @@
 """Algorithm 2: each agent's opinion, its weight, and the policy that they make together."""
 
+import math
 from dataclasses import dataclass
 
+from arepo_core import image_policy
 from arepo_core.arrays import Array, length, namespace
 from arepo_core.control.course import ACTION_LIMIT
 from arepo_core.control.view import conditions
@@ -70,8 +72,17 @@ def vote(means: Array, gaps: Array, method: Method) -> tuple[Array, Array]:
     return action, weights
 
 
+def _without_uncertainty(networks: Networks, features: Array) -> Opinions:
+    """An image learner acts alone and decodes nothing, so its map of variances is NaN."""
+    mean = image_policy.mean_action(networks.layer, features, networks.method)
+    unknown, zero = networks.channel(features, 0) * math.nan, 0 * mean[..., 0]
+    return Opinions(features, mean, 0 * mean, unknown, zero, zero)
+
+
 def consult(networks: Networks, features: Array) -> Opinions:
     xp, weights = namespace(features), networks.weights
+    if networks.method.image_learner:
+        return _without_uncertainty(networks, features)
     state = networks.encode(features)
     mean, deviation = networks.policy(state)
     decoded, window_variance = networks.reconstruct(state)

@@ -24,6 +24,8 @@ class Method:
     randomised: bool = False  # one agent meets every training environment
     value_head: bool = True
     scaled_entropy: bool = True  # equation 8, rather than a constant weight
+    trp: bool = False  # the encoders also learn to predict returns through sensor faults
+    image_learner: bool = False  # the method of this name in arepo_core.pixels, and no VAE agent
     linker: Linker = "recognition"
     estimator: FilterSettings = FilterSettings()  # noqa: RUF009
     raster: RasterDesign = RasterDesign()  # noqa: RUF009
@@ -49,6 +51,7 @@ METHODS = {
         replace(_ALONE, name="dr", randomised=True),
         replace(AREPO, name="leep", linker="probability"),
         replace(AREPO, name="arepo-paper", course="free", view="frames", linker="gap"),
+        *(replace(_ALONE, name=name, image_learner=True) for name in ("drqv2", "crl-vae", "trp")),
         # Ablations: `arepo` with one part changed.
         replace(AREPO, name="arepo-no-flow-filter", estimator=_NO_FLOW),
         replace(AREPO, name="arepo-no-guide", course="free"),
@@ -56,6 +59,7 @@ METHODS = {
         replace(AREPO, name="arepo-fixed-entropy", scaled_entropy=False),
         replace(AREPO, name="arepo-gap-linker", linker="gap"),
         replace(AREPO, name="arepo-5-agents", agents=5),
+        replace(AREPO, name="arepo-trp", trp=True),
     )
 }
 

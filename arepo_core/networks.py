@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from arepo_core import image_policy
 from arepo_core.arrays import Array, namespace
 from arepo_core.control.course import ACTIONS
 from arepo_core.control.view import CHANNELS, number_count
@@ -24,6 +25,8 @@ RL_LAYERS = ("policy", "critic", "recognition")
 
 def _layers(method: Method) -> dict[str, tuple[int, int, float]]:
     """Each layer's inputs, outputs and initial gain."""
+    if method.image_learner:
+        return {name: (*shape, 1.0) for name, shape in image_policy.layer_shapes(method).items()}
     image = CHANNELS[method.view] * PIXELS
     state = EMBEDDING + number_count(method)
     layers = {
@@ -72,6 +75,8 @@ def weight_shapes(method: Method) -> dict[str, tuple[int, ...]]:
             f"{name}.weight": (agents, inputs, outputs),
             f"{name}.bias": (agents, 1, outputs),
         }
+    if method.image_learner:
+        return shapes
     return shapes | {"draws": (agents, 1, SAMPLES, LATENT), "training.variance": (agents, 1)}
 
 
@@ -118,13 +123,13 @@ class Networks:
             for name, width in (("encoder.patch", channels), ("encoder.block", PATCH)):
                 image = self._relu(name, image.reshape(len(image), -1, 4 * width))
             image = image.reshape(len(image), jobs, -1)
-        linear = self._layer("encoder.in", image)
-        encoded = linear + self._layer("encoder.out", self._relu("encoder.hidden", linear))
+        linear = self.layer("encoder.in", image)
+        encoded = linear + self.layer("encoder.out", self._relu("encoder.hidden", linear))
         return xp.concatenate([encoded, numbers + xp.zeros_like(encoded[..., :1])], -1)
 
     def posterior(self, state: Array) -> tuple[Array, Array]:
         """The mean and the log deviation of z."""
-        both = self._layer("latent", state)
+        both = self.layer("latent", state)
         return both[..., :LATENT], both[..., LATENT:].clip(-6.0, 1.0)
 
     def decode(self, latent: Array) -> tuple[Array, Array]:
@@ -134,11 +139,11 @@ class Networks:
         if self.method.view == "frames":  # the two convolutions, transposed
             blocks = self._relu("decoder.block", hidden).reshape(agents, -1, BLOCK)
             patches = self._relu("decoder.patch", blocks).reshape(agents, -1, PATCH)
-            pixels = self._layer("decoder.out", patches).reshape(agents, count, PIXELS, 2)
+            pixels = self.layer("decoder.out", patches).reshape(agents, count, PIXELS, 2)
             mean, spread = pixels[..., 0], pixels[..., 1]
         else:
-            pixels = self._layer("decoder.out", hidden)
-            mean = pixels[..., :PIXELS] + self._layer("decoder.direct", latent)
+            pixels = self.layer("decoder.out", hidden)
+            mean = pixels[..., :PIXELS] + self.layer("decoder.direct", latent)
             spread = pixels[..., PIXELS:]
         return mean, xp.exp(spread.clip(-12.0, 4.0)) + 1e-4
 
@@ -167,14 +172,14 @@ class Networks:
 
     def value_from_latent(self, latent: Array) -> Array:
         """The value head, beside the decoder."""
-        return self._layer("value_head", latent)[..., 0]
+        return self.layer("value_head", latent)[..., 0]
 
     def _perceptron(self, name: str, state: Array) -> Array:
         hidden = self._relu(f"{name}.second", self._relu(f"{name}.first", state))
-        return self._layer(f"{name}.out", hidden)
+        return self.layer(f"{name}.out", hidden)
 
     def _relu(self, name: str, inputs: Array) -> Array:
-        return self._layer(name, inputs).clip(min=0.0)
+        return self.layer(name, inputs).clip(min=0.0)
 
-    def _layer(self, name: str, inputs: Array) -> Array:
+    def layer(self, name: str, inputs: Array) -> Array:
         return inputs @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]

@@ -27,6 +27,14 @@ class Scenario:
     false_returns: float = 0.0  # share of the plume's cells that read as surface, too high
     repose_slope: float = 0.0  # rise over run beyond which material slides; 0 if it never does
 
+    # Faults of the camera during the job, which no training has. Heights are over the target.
+    noise_scale: float = 1.0  # on the described noise
+    ripple: float = 0.0  # rms of noise that is as smooth as the substrate
+    drift: float = 0.0  # a tilt that grows to this, at the far corner, by the end of the job
+    stretch: float = 0.0  # share by which every height reads too high
+    misplaced: bool = False  # every frame is one cell off along x
+    blind: float = 0.0  # share of the columns that a dirty lens hides
+
 
 DUST_1 = Scenario(0.65, 0.15)
 
@@ -64,7 +72,16 @@ MISMATCHES = {
     ),
 }
 
-SCENARIOS = BENCHMARK | MISMATCHES
+SENSOR_FAULTS = {
+    "noisy": replace(DUST_1, noise_scale=4),
+    "rippled": replace(DUST_1, ripple=0.04),
+    "drifting": replace(DUST_1, drift=0.1),
+    "stretched": replace(DUST_1, stretch=0.1),
+    "misplaced": replace(DUST_1, misplaced=True),
+    "half-blind": replace(DUST_1, blind=0.5),
+}
+
+SCENARIOS = BENCHMARK | MISMATCHES | SENSOR_FAULTS
 
 
 def scenario_named(name: str) -> Scenario:

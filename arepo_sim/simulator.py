@@ -103,7 +103,8 @@ class Simulator(Plant):
         world.past_positions = torch.cat([world.position[:, None], world.past_positions[:, :-1]], 1)
         wander = self.cell.spray.sigma * math.sqrt(1 - PLUME_MEMORY**2) * self._normal(2)
         world.plume_offset = PLUME_MEMORY * world.plume_offset + wander
-        frame = self._delayed(world.past_surfaces) + self.cell.camera.noise * self._normal(*shape)
+        noise = self.cell.camera.noise * each["noise_scale"][..., None] * self._normal(*shape)
+        frame = self._distorted(self._delayed(world.past_surfaces)) + noise
         in_plume, chance = self._in_plume(), self._uniform(*shape)
         frame = frame.masked_fill(in_plume | (chance < each["dropped"][..., None]), torch.nan)
         if self._any["false_returns"]:
@@ -116,6 +117,26 @@ class Simulator(Plant):
     def metered_flow(self) -> Tensor:
         reading = self.cell.spray.flow * self.world.last_flow * (1 + METER_NOISE * self._normal())
         return reading.masked_fill(self._each["metered"][:, 0] == 0, torch.nan)
+
+    def _distorted(self, frame: Tensor) -> Tensor:
+        """`frame` as a faulty camera gives it."""
+        surface, x, y = self.cell.surface, self.panel.x, self.panel.y
+        each = {name: values[..., None] for name, values in self._each.items() if self._any[name]}
+        if "ripple" in each:
+            frame = frame + self._smooth_field(self._each["ripple"])
+        if "drift" in each:
+            laid = self.panel.mean(self.surface - self.world.substrate)[:, None, None]
+            frame = (
+                frame + each["drift"] * laid * (x / surface.width + y[:, None] / surface.height) / 2
+            )
+        if "stretch" in each:
+            frame = frame * (1 + each["stretch"])
+        if "misplaced" in each:
+            moved = torch.nn.functional.pad(frame, (1, -1), value=torch.nan)
+            frame = torch.where(each["misplaced"] > 0, moved, frame)
+        if "blind" in each:
+            frame = frame.masked_fill(x < each["blind"] * surface.width, torch.nan)
+        return frame
 
     def _new_world(self) -> World:
         substrate, flow = self._draw_substrate(), self._draw_flow()
@@ -136,9 +157,12 @@ class Simulator(Plant):
         )
 
     def _draw_substrate(self) -> Tensor:
-        """White noise blurred over two footprint sigmas, at zero mean and the scenario's relief."""
         if self._given_substrate is not None:
             return self._given_substrate.repeat(self.jobs, 1, 1)
+        return self._smooth_field(self._each["relief"])
+
+    def _smooth_field(self, relief: Tensor) -> Tensor:
+        """White noise blurred over two footprint sigmas, with an rms of `relief` targets."""
         blur = 2 * self.cell.spray.sigma
 
         def smoothing(centres: Tensor, pitch: float) -> Tensor:
@@ -151,7 +175,7 @@ class Simulator(Plant):
         along_x, along_y = map(smoothing, (self.panel.x, self.panel.y), self.cell.surface.pitch)
         field = along_y @ self._normal(along_y.shape[1], along_x.shape[1]) @ along_x.T
         field = field - field.mean((1, 2), keepdim=True)
-        rms = self._each["relief"][..., None] * self.cell.surface.target_thickness
+        rms = relief[..., None] * self.cell.surface.target_thickness
         return field * rms / field.std((1, 2), correction=0, keepdim=True)
 
     def _draw_flow(self) -> Tensor:

@@ -53,8 +53,7 @@ class Task:
         error, flow = plant.error, pilot.now.flow
         roughness, material = self._forecast(error)
         plant.move(pilot.steer(action), cell.control.period)
-        strokes = pilot.observe(plant.position, plant.look(), plant.metered_flow())
-        deposit = pilot.tracker.deposit(strokes)
+        deposit = pilot.observe(plant.position, plant.look(), plant.metered_flow())
         used = flow * (cell.spray.placed_flow * cell.control.period / plant.panel.area)
         rougher, more = self._forecast(error + flow[:, None, None] * deposit)
         gain = roughness - rougher + self.waste_price * (material - more - used)

@@ -17,6 +17,7 @@ from arepo_core.model import Card, Model
 from arepo_core.planning.raster import check_sprayable
 from arepo_core.workcell import Workcell
 from arepo_sim.curriculum import training_scenarios
+from arepo_sim.image_trainer import ImageTrainer
 from arepo_sim.plant import Plant
 from arepo_sim.run_folder import Checkpoint, claim
 from arepo_sim.run_log import RunLog
@@ -89,12 +90,13 @@ class Run:
                 raise InputError(f"{self.out} holds a run with another {name}; choose a new folder")
         return begun.model_copy(update={"planned_steps": self.steps or begun.planned_steps})
 
-    def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer:
+    def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer | ImageTrainer:
         card, method = checkpoint.card, method_named(checkpoint.card.method)
         plant = self.plant(card) if self.plant else self._simulator(team, card)
         jobs, settings = plant.jobs // method.agents, Hyperparameters()
         horizon = max(settings.horizon, math.ceil(min(MIN_ROLLOUT, card.planned_steps) / jobs))
-        trainer = Trainer(plant, method, replace(settings, jobs=jobs, horizon=horizon), card.seed)
+        kind = ImageTrainer if method.image_learner else Trainer
+        trainer = kind(plant, method, replace(settings, jobs=jobs, horizon=horizon), card.seed)
         if checkpoint.state:
             trainer.restore(checkpoint.state)
         return trainer
@@ -120,7 +122,7 @@ class Run:
                 trainer.agree(team)
                 yield progress
                 figures = {name: values.tolist() for name, values in pending.items()}
-                if not math.isfinite(sum(figures["vae_loss"] + figures["rl_loss"])):
+                if not math.isfinite(sum(sum(figures[k]) for k in figures if k.endswith("_loss"))):
                     raise InputError(f"training diverged; {self.out} keeps its last checkpoint")
                 done += stride
                 saved = log is not None and log.note(done, figures, trainer.state)

@@ -14,8 +14,9 @@ from torch import distributions, nn
 
 from arepo_core import InputError
 from arepo_core.pixels import augmentations, pictures, trp
-from arepo_core.pixels.learner import Learner, follow
+from arepo_core.pixels.learner import Learner
 from arepo_core.pixels.networks import CONTRAST, Encoder, Observation, squashed
+from arepo_core.pixels.objectives import follow
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import METHODS, Spaces, settings_for
 
@@ -288,4 +289,4 @@ def test_the_target_takes_the_lower_q_value():
     batch = replay.transitions(3)._replace(
         discounts=torch.tensor([0.5, 0, 1]), returns=torch.ones(3)
     )
-    assert learner.targets(batch).tolist() == [3, 1, 5]
+    assert learner.networks.targets(batch, torch.zeros(3, 3)).tolist() == [3, 1, 5]

@@ -6,7 +6,6 @@ from arepo_core.control.odometry import reckon
 from arepo_core.control.tracker import Tracker
 from arepo_core.ensemble import consult, vote
 from arepo_core.networks import Networks
-from arepo_core.physics import Strokes
 
 
 class Pilot:
@@ -38,14 +37,14 @@ class Pilot:
         action, weights = vote(opinions.mean, opinions.gap, networks.method)
         return self.steer(action), weights
 
-    def observe(self, position: Array, frame: Array, metered_flow: Array) -> Strokes:
-        """Take in the period's measurements."""
+    def observe(self, position: Array, frame: Array, metered_flow: Array) -> Array:
+        """Take in the period's measurements. Returns what it laid at nominal flow."""
         tracker, start = self.tracker, self.position
         strokes, velocity = reckon(tracker.panel, start, self.now.velocity, self.command, position)
         tracker.arm.learn(self.command, (position - start) / tracker.cell.control.period)
-        tracker.absorb(strokes, frame, metered_flow)
+        deposit = tracker.absorb(strokes, frame, metered_flow)
         self._assess(position, velocity)
-        return strokes
+        return deposit
 
     def _assess(self, position: Array, velocity: Array) -> None:
         self.position = position

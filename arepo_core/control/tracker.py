@@ -86,18 +86,22 @@ class Tracker:
         self.memory = merge(where, self._new_memory(scan, self._goal(scan, scan)), self.memory)
         self.arm = merge(where, ArmResponse.unknown(0 * self.arm.velocity), self.arm)
 
-    def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> None:
-        """Take in a period: its strokes, its last frame, and its flow in m^3/s."""
+    def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> Array:
+        """Take in a period: its strokes, its last frame, and its flow in m^3/s.
+
+        Returns what it laid at nominal flow, [jobs, rows, columns] m.
+        """
         xp, memory = self.panel.xp, self.memory
         lowest, highest = self.cell.height_range
         seen = (frame >= lowest) & (frame <= highest)
         frame = xp.where(seen, frame, np.nan)
         meter = metered_flow / self.cell.spray.flow
         modes = self.footprint.modes(*strokes)
-        modes = modes.reshape(*modes.shape[:2], -1)
-        self.state = self.filter.step(self.state, modes, _flat(frame), meter)
+        flat = modes.reshape(*modes.shape[:2], -1)
+        self.state = self.filter.step(self.state, flat, _flat(frame), meter)
         memory.frames = xp.concatenate([frame[:, None], memory.frames[:, :-1]], 1)
         memory.visibility = 0.8 * memory.visibility + 0.2 * like(frame, seen)
+        return shaped(self.state.shape, modes)
 
     def follow(self, samples: Array) -> None:
         """Move on along the guide by `samples` [jobs]."""
@@ -105,10 +109,6 @@ class Tracker:
         memory.progress, memory.remaining = self.guide.advance(
             memory.progress, memory.remaining, samples
         )
-
-    def deposit(self, strokes: Strokes) -> Array:
-        """[jobs, rows, columns] m laid at nominal flow, with the footprint as it is now known."""
-        return shaped(self.state.shape, self.footprint.modes(*strokes))
 
     def remaining(self) -> Array:
         """[jobs, rows, columns] m that the rest of the guide lays. The course makes up for aim."""

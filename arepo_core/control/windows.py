@@ -29,6 +29,7 @@ def _pixel_order() -> NDArray:
 
 _ALONG, _ACROSS = _pixel_order()
 _LINES = sum(side for side, _ in WINDOWS)
+PLACES = np.concatenate(_OFFSETS)[np.stack([_ALONG, _ACROSS], 1)]  # [PIXELS, 2] sigmas
 
 
 class Windows:

@@ -87,4 +87,5 @@ def _difference(agent: OneAgent, graph: bytes, features: np.ndarray) -> float:
     exported = onnxruntime.InferenceSession(graph).run(None, {"features": features})
     expected = [output.numpy() for output in agent(torch.tensor(features))]
     pairs = zip(exported, expected, strict=True)
-    return float(np.max([(abs(ours - true) / (1 + abs(true))).max() for ours, true in pairs]))
+    known = [(ours[~np.isnan(true)], true[~np.isnan(true)]) for ours, true in pairs]
+    return float(np.concatenate([abs(ours - true) / (1 + abs(true)) for ours, true in known]).max())

@@ -9,6 +9,8 @@ from torch import Tensor
 from arepo_core.control.view import conditions
 from arepo_core.ensemble import consult, linker_weights, mixture
 from arepo_core.learning import losses
+from arepo_core.learning.optimisers import adam, moments_of, restore_moments
+from arepo_core.learning.return_prediction import ReturnPrediction, return_windows
 from arepo_core.methods import Method
 from arepo_core.networks import RL_LAYERS, VAE_LAYERS, Networks
 
@@ -21,8 +23,9 @@ class Hyperparameters:
     horizon: int = 16  # steps of each job between updates
     epochs: int = 3
     minibatches: int = 4
-    rate: float = 1e-3  # both rates fall to zero over the run
+    rate: float = 1e-3  # all the rates fall to zero over the run
     vae_rate: float = 1.5e-3
+    trp_rate: float = 3e-4
     discount: float = 0.96
     smoothing: float = 0.8  # lambda of the advantage estimate
     clip: float = 0.2
@@ -60,18 +63,17 @@ class Learner:
         device = generator.device
         tensors = {name: torch.tensor(w, device=device) for name, w in weights.items()}
         self.networks = Networks(method, tensors)
+
+        def trained(layers: tuple[str, ...]) -> list[Tensor]:
+            return [w.requires_grad_() for n, w in sorted(tensors.items()) if n.startswith(layers)]
+
+        parts = {"vae": trained(VAE_LAYERS), "rl": trained(RL_LAYERS)}
+        self.prediction = ReturnPrediction(self.networks, generator) if method.trp else None
+        if self.prediction:
+            parts["trp"] = [*trained(("encoder",)), *self.prediction.parameters()]
         self.optimisers = {
-            part: torch.optim.Adam(
-                [
-                    w.requires_grad_()
-                    for name, w in sorted(tensors.items())
-                    if name.startswith(layers)
-                ],
-                lr=torch.zeros((), device=device),
-                fused=True,
-                capturable=device.type == "cuda",
-            )
-            for part, layers in (("vae", VAE_LAYERS), ("rl", RL_LAYERS))
+            part: adam(parameters, torch.zeros((), device=device))
+            for part, parameters in parts.items()
         }
         self.reward_square = torch.zeros(method.agents, 1, device=device)
         self._forgetting = torch.ones((), device=device)
@@ -81,8 +83,10 @@ class Learner:
 
     def schedule(self, iteration: int, progress: float) -> None:
         """Set the rates for an update that comes `progress` of the way through the run."""
-        for part, rate in (("vae", self.settings.vae_rate), ("rl", self.settings.rate)):
-            self.optimisers[part].param_groups[0]["lr"].fill_(rate * (1 - progress))
+        settings = self.settings
+        rates = {"vae": settings.vae_rate, "rl": settings.rate, "trp": settings.trp_rate}
+        for part, optimiser in self.optimisers.items():
+            optimiser.param_groups[0]["lr"].fill_(rates[part] * (1 - progress))
         self._forgetting.fill_(max(1 - STATISTICS_MEMORY, 1 / (iteration + 1)))
 
     def update(self, rollout: Rollout, last_features: Tensor) -> dict[str, Tensor]:
@@ -100,33 +104,32 @@ class Learner:
         ]
         # The VAE costs most, so it sees each sample once over all the epochs.
         vae_parts = self._shuffled(samples).tensor_split(len(rl_parts))
+        figures = {}
         for vae_part, rl_part in zip(vae_parts, rl_parts, strict=True):
-            vae = self._descend("vae", self._vae_loss(samples, vae_part))
-            rl = self._descend("rl", self._rl_loss(samples, rl_part))
+            figures["vae_loss"] = self._descend("vae", self._vae_loss(samples, vae_part))
+            figures["rl_loss"] = self._descend("rl", self._rl_loss(samples, rl_part))
+            if self.prediction:
+                loss = self.prediction(samples, vae_part)
+                figures["trp_loss"] = self._descend("trp", loss, clipped=False)
         with torch.no_grad():
             deviation = self.networks.policy(samples["states"][:, :256])[1].mean((1, 2))
         variance = self.networks.weights["training.variance"][:, 0]
-        return {"vae_loss": vae, "rl_loss": rl, "variance": variance, "action_deviation": deviation}
+        return figures | {"variance": variance, "action_deviation": deviation}
 
     def state(self) -> dict[str, Tensor]:
         """Everything that resuming needs."""
-        state = {f"weights/{name}": w.detach() for name, w in self.networks.weights.items()}
-        for part, optimiser in self.optimisers.items():
-            for index, moments in optimiser.state_dict()["state"].items():
-                state |= {f"{part}/{index}/{key}": value for key, value in moments.items()}
-        return state | {"reward_square": self.reward_square}
+        return self._learnt() | moments_of(self.optimisers)
 
-    @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        for name, weight in self.networks.weights.items():
-            weight.copy_(state[f"weights/{name}"])
-        self.reward_square.copy_(state["reward_square"])
-        for part, optimiser in self.optimisers.items():
-            moments: dict[int, dict[str, Tensor]] = {}
-            for name in (name for name in state if name.startswith(f"{part}/")):
-                _, index, key = name.split("/")
-                moments.setdefault(int(index), {})[key] = state[name]
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        for name, values in self._learnt().items():
+            values.copy_(state[name])
+        restore_moments(self.optimisers, state)
+
+    def _learnt(self) -> dict[str, Tensor]:
+        learnt = {f"weights/{name}": w.detach() for name, w in self.networks.weights.items()}
+        if self.prediction:
+            learnt |= self.prediction.state_dict(prefix="prediction/")
+        return learnt | {"reward_square": self.reward_square}
 
     def _shuffled(self, samples: dict[str, Tensor]) -> Tensor:
         return self.noise(samples["running"][0]).argsort()
@@ -151,7 +154,10 @@ class Learner:
         estimates = (estimates * rollout.running).flatten(1)
         estimates = estimates - estimates.mean(1, keepdim=True)
         normalised = estimates / (estimates.std(1, keepdim=True) + 1e-8)
-        return {"returns": returns, "advantages": normalised.clip(-8, 8)}
+        targets = {"returns": returns, "advantages": normalised.clip(-8, 8)}
+        if self.prediction:
+            targets |= return_windows(rollout.actions, rewards, rollout.running, settings.discount)
+        return targets
 
     def _ensemble_policy(self, samples: dict[str, Tensor]) -> dict[str, Tensor]:
         """Equations 9 and 10 on a share of every agent's samples, with all the agents frozen."""
@@ -202,15 +208,20 @@ class Learner:
             loss = loss + losses.recognition_loss(scores.unflatten(1, (len(loss), -1)))
         return (loss * batch["running"]).mean(1)
 
-    def _descend(self, part: str, loss: Tensor) -> Tensor:
-        """One step on `loss` [agents], with each agent's gradient clipped by itself."""
+    def _descend(self, part: str, loss: Tensor, clipped: bool = True) -> Tensor:
+        """One step on `loss` [agents]."""
         optimiser = self.optimisers[part]
         optimiser.zero_grad()
         loss.sum().backward()
-        gradients = [w.grad for w in optimiser.param_groups[0]["params"] if w.grad is not None]
-        norms = torch.stack([g.flatten(1).norm(dim=1) for g in gradients]).norm(dim=0)
-        scale = (1 / norms).clip(max=1.0)[:, None, None]
-        for gradient in gradients:
-            gradient.mul_(scale)
+        if clipped:
+            _clip([w.grad for w in optimiser.param_groups[0]["params"] if w.grad is not None])
         optimiser.step()
         return loss.detach()
+
+
+def _clip(gradients: list[Tensor]) -> None:
+    """Bring each agent's gradient to a length of 1 or less."""
+    norms = torch.stack([g.flatten(1).norm(dim=1) for g in gradients]).norm(dim=0)
+    scale = (1 / norms).clip(max=1.0)[:, None, None]
+    for gradient in gradients:
+        gradient.mul_(scale)

@@ -40,6 +40,7 @@ class Settings(BaseModel):
     shared_projection: bool = False  # the actor and TRP read the critic's, and have none
     hidden: Count = 1024
     bfloat16: bool | None = None  # for the convolutions; by default on CUDA only
+    compile_after: int | None = Field(None, ge=1)  # updates; a shorter run would not gain by it
 
     capacity: int = Field(250_000, ge=64, le=10_000_000)  # frames
     batch: Count = 128

@@ -7,20 +7,28 @@ A predictor maps an observation's features [batch, width] and the actions that f
 import torch
 from torch import Tensor, nn
 
+from arepo_core.arrays import ramp
 from arepo_core.pixels.settings import HEADS, Predictor
 
 
 def truncated_return(rewards: Tensor, discount: float) -> Tensor:
     """Equation 10's target for rewards [..., horizon], discounted from the window's start."""
-    return rewards @ discount ** torch.arange(rewards.shape[-1]).to(rewards)
+    return rewards @ discount ** ramp(rewards, rewards.shape[-1])
 
 
-def trp_loss(predictor: nn.Module, features: Tensor, actions: Tensor, returns: Tensor) -> Tensor:
+def trp_loss(
+    predictor: nn.Module,
+    features: Tensor,
+    actions: Tensor,
+    returns: Tensor,
+    weights: Tensor | float = 1.0,
+) -> Tensor:
     """Equation 10 with alpha = beta = 0.5.
 
     `features` [2 * batch, width] are those of the clean observations, then of the augmented ones.
     """
-    return nn.functional.mse_loss(predictor(features, actions.repeat(2, 1, 1)), returns.repeat(2))
+    predicted = predictor(features, actions.repeat(2, 1, 1)).view(2, -1)
+    return (weights * (predicted - returns).square()).mean()
 
 
 def make_predictor(kind: Predictor, width: int, actions: int, horizon: int) -> nn.Module:

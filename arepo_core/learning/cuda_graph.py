@@ -1,11 +1,13 @@
-"""Replays a training iteration as one CUDA graph, since its many kernels are small."""
+"""Replays a step of training as one CUDA graph, since its many kernels are small."""
 
 from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
-Figures = dict[str, Tensor]
+Figures = TypeVar("Figures")
 
 
 def capture(
@@ -42,3 +44,26 @@ def capture(
         return figures
 
     return replay
+
+
+class Graphed:
+    """`step` of tensors or tuples of them, with a graph for any shapes that it meets twice.
+
+    The next call overwrites a result.
+    """
+
+    def __init__(self, step: Callable[[Any], Any], generator: torch.Generator) -> None:
+        self._step, self._generator = step, generator
+        self._inputs: dict[tuple, Any] = {}
+        self._graphs: dict[tuple, Callable[[], Any]] = {}
+
+    def __call__(self, inputs: Any) -> Any:
+        shapes = tuple(leaf.shape for leaf in tree_leaves(inputs))
+        if shapes not in self._inputs:
+            self._inputs[shapes] = tree_map(torch.clone, inputs)
+            return self._step(self._inputs[shapes])
+        held = self._inputs[shapes]
+        tree_map(Tensor.copy_, held, inputs)
+        if shapes not in self._graphs:
+            self._graphs[shapes] = capture(lambda: self._step(held), tuple, [self._generator])
+        return self._graphs[shapes]()
