@@ -2,12 +2,16 @@
 
     python benchmarks/comparison.py --out runs/comparison [--device cuda]
 
-It resumes where it stopped, and writes tables.md and learning.png into --out.
+The image learners get the time that `arepo` took instead. A run is timed on its one thread's clock,
+which is the wall clock of an idle machine. It resumes at the run where it stopped, and writes tables.md and learning.png into --out.
 """
 
 import json
 import multiprocessing
+import shutil
+import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -17,24 +21,41 @@ import tyro
 from arepo_core import Workcell
 from arepo_core.files import shipped
 from arepo_core.methods import METHODS
+from arepo_core.model import Model
 from arepo_sim import plots, scoreboard
 from arepo_sim.evaluation import run_jobs
 from arepo_sim.run_folder import CURVE
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
-from arepo_sim.training import train
+from arepo_sim.training import Run
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 LEARNED = [name for name, method in METHODS.items() if method.agents]
 SCENARIOS = [name for name in BENCHMARK if name != "surge"]
 TRAINING_JOBS = 64
-SCORES = "scores.json"
+SCORES, SECONDS = "scores.json", "seconds.json"
 
 
-def train_and_score(folder: Path, name: str, seed: int, steps: int, jobs: int, device: str) -> None:
+def trained(out: Path, name: str, seed: int, steps: int, device: str) -> Model:
+    folder, limit = out / f"{name}-{seed}", np.inf
+    if not (folder / SECONDS).exists():
+        if METHODS[name].image_learner:
+            steps, limit = 100 * steps, json.loads((out / f"arepo-{seed}" / SECONDS).read_text())
+        shutil.rmtree(folder, ignore_errors=True)
+        run, began = Run(folder, CELL, name, steps, seed, device, TRAINING_JOBS), time.thread_time()
+        with closing(run.iterations()) as iterations:
+            for progress in iterations:
+                if progress.saved and time.thread_time() - began > limit:
+                    break
+        (folder / SECONDS).write_text(json.dumps(time.thread_time() - began))
+    return Model.load(folder)
+
+
+def train_and_score(out: Path, name: str, seed: int, steps: int, jobs: int, device: str) -> None:
+    folder = out / f"{name}-{seed}"
     if (folder / SCORES).exists():
         return
-    model = train(folder, CELL, name, steps, seed, device, TRAINING_JOBS)
+    model = trained(out, name, seed, steps, device)
     scenarios = [BENCHMARK[scenario] for scenario in np.repeat(SCENARIOS, jobs)]
     plant = Simulator(CELL, scenarios, seed=seed, device=device)
     figures = run_jobs(plant, METHODS[name], model.weights).figures
@@ -65,12 +86,13 @@ def main(
     folders = {name: [out / f"{name}-{seed}" for seed in range(seeds)] for name in LEARNED}
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, context, torch.set_num_threads, (1,)) as pool:
-        for future in [
-            pool.submit(train_and_score, folders[name][seed], name, seed, steps, jobs, device)
-            for seed in range(seeds)
-            for name in LEARNED
-        ]:
-            future.result()
+        for names in (["arepo"], LEARNED):
+            for future in [
+                pool.submit(train_and_score, out, name, seed, steps, jobs, device)
+                for seed in range(seeds)
+                for name in names
+            ]:
+                future.result()
     scores = [score for name in LEARNED for score in pooled(name, folders[name])]
     columns = [key for key in scoreboard.COLUMNS if key in scores[0].figures]
     (out / "tables.md").write_text(scoreboard.table(scores, columns) + "\n")
