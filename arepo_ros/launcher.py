@@ -1,18 +1,23 @@
 """Starts a graph's processes where `ros2 launch` is not installed."""
 
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
+from importlib import import_module
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Self
+
+from setproctitle import setproctitle
 
 from arepo_core.errors import InputError
 from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
 from arepo_ros.network import exposure
-from arepo_ros.process import POLL_INTERVAL, REFUSED, StopRequest
+from arepo_ros.process import POLL_INTERVAL, REFUSED, StopRequest, run_node
 
 EXIT_TIMEOUT = 5.0  # s for the nodes to end by themselves
 
@@ -27,13 +32,34 @@ def command_line(graph: Graph, node: NodeSpec, log_level: str) -> list[str]:
     return [*command, "--log-level", log_level]
 
 
+def _start(command: list[str]) -> BaseProcess:
+    """A fork spares each node half a second of imports, but is safe only without other threads."""
+    alone = len(list(Path("/proc/self/task").iterdir())) == 1
+    arguments = command, node_environment(), alone
+    process = multiprocessing.get_context("fork").Process(target=_become, args=arguments)
+    process.start()
+    return process
+
+
+def _become(command: list[str], environment: dict[str, str], in_place: bool) -> None:
+    os.setpgid(0, 0)  # Ctrl-C would find a node that is still loading unprepared
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # standard output is for results alone
+    os.environ.update(environment)
+    if not in_place:
+        os.execv(command[0], command)
+    sys.argv = command[command.index("arepo_ros") :]
+    setproctitle(" ".join(["python", *command[1:]]))
+    sys.exit(run_node(sys.argv[1]))
+
+
 class Launcher:
     """A context in which the graph runs. Call `tend` often."""
 
     def __init__(self, graph: Graph, log_level: str = "info") -> None:
         self.graph = graph
         self._log_level = log_level
-        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._running: dict[str, BaseProcess] = {}
         self._due: dict[str, float] = {node.name: 0.0 for node in graph.nodes}
         self._restarts: Counter[str] = Counter()
 
@@ -45,15 +71,10 @@ class Launcher:
         for node in self.graph.nodes:
             if node.name in self._due and time.monotonic() >= self._due[node.name]:
                 del self._due[node.name]
-                self._running[node.name] = subprocess.Popen(
-                    command_line(self.graph, node, self._log_level),
-                    env=os.environ | node_environment(),
-                    stdin=subprocess.DEVNULL,
-                    stdout=2,  # standard output is for results alone
-                    process_group=0,  # Ctrl-C would find a node that is still loading unprepared
-                )
-            elif node.name in self._running and self._running[node.name].poll() is not None:
-                self._mourn(node, self._running.pop(node.name).returncode)
+                self._running[node.name] = _start(command_line(self.graph, node, self._log_level))
+            elif (process := self._running.get(node.name)) and process.exitcode is not None:
+                del self._running[node.name]
+                self._mourn(node, process.exitcode)
 
     def _mourn(self, node: NodeSpec, code: int) -> None:
         if code == 0 and not node.restart and not node.essential:
@@ -72,22 +93,26 @@ class Launcher:
             print(f"arepo: {news}; going on without it", file=sys.stderr)
 
     def __exit__(self, *_exception: object) -> None:
-        for process in self._running.values():
+        def living() -> list[BaseProcess]:
+            return [process for process in self._running.values() if process.is_alive()]
+
+        for process in living():
             process.terminate()
-            process.send_signal(signal.SIGCONT)  # a suspended node cannot hear the first
+            assert process.pid is not None
+            os.kill(process.pid, signal.SIGCONT)  # a suspended node cannot hear the first
         deadline = time.monotonic() + EXIT_TIMEOUT
-        for process in self._running.values():
-            try:
-                process.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        while living() and time.monotonic() < deadline:
+            time.sleep(POLL_INTERVAL)
+        for process in living():
+            process.kill()
+            process.join()
 
 
 def run_until_stopped(graph: Graph) -> None:
     """Run the graph until a signal asks this process to stop."""
     if warning := exposure():
         print(f"arepo: {warning}", file=sys.stderr)
+    import_module("arepo_ros.messages")  # once, for all the forks; rclpy would start threads
     with StopRequest() as stop, Launcher(graph) as launcher:
         while not stop:
             launcher.tend()

@@ -15,6 +15,8 @@ PARENT_VARIABLE = "AREPO_PARENT_PID"  # a node does not outlive the launcher tha
 REFUSED = 2  # the exit code for bad input, which a restart would not mend
 POLL_INTERVAL = 0.05  # s
 NICENESS = {"monitor": 8, "sim_camera": 5}  # a late picture costs little, a late decision a lot
+# These take rclpy's experimental executor, at half the cost. The nodes that command the arm do not.
+QUICK = ("agent", "arbiter", "estimator", "monitor")
 
 
 class StopRequest:
@@ -60,13 +62,14 @@ def _spin(executable: str, stop: StopRequest) -> None:
     gc.disable()  # imports leave next to no garbage
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
+    from rclpy.experimental import EventsExecutor
     from rclpy.signals import SignalHandlerOptions
 
     create_node = import_module(f"arepo_ros.nodes.{executable}").Node
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = create_node()
-        executor = SingleThreadedExecutor()
+        executor = EventsExecutor() if executable in QUICK else SingleThreadedExecutor()
         executor.add_node(node)
         gc.freeze()  # a full collection over every imported module would hold up the timers
         gc.enable()

@@ -1,5 +1,7 @@
 """The image learner at the spraying task, with an agent's inputs, actions and rewards."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ from arepo_sim.plant import Plant
 from arepo_sim.practice import Practice
 from arepo_sim.team import Team
 
-SETTINGS = {  # in place of the preset's
+SETTINGS: dict[str, Any] = {  # in place of the preset's
     "size": SIDE,
     "frames": 1,
     "differences": False,
@@ -30,12 +32,16 @@ SETTINGS = {  # in place of the preset's
     "batch": 128,
     "auxiliary_batch": 64,
     "warm_up": 1,
+    "update_every": 32,  # steps of single jobs
     "discount": 0.8,
     "lookahead": 1,
     "temperature": 0.05,
     "horizon": 4,
 }
-JOB_STEPS_AN_UPDATE = 32
+TUNED: dict[str, dict[str, Any]] = {
+    "crl-vae": {"discount": 0.5, "actor_every": 1, "update_every": 64},
+    "drqv2": {"noise_steps": 160_000},
+}
 REWARD_SCALE = 100
 SHIFT = 0.2  # pixels; one is a whole sigma, which is more than an agent's corrections
 
@@ -46,18 +52,19 @@ class ImageTrainer:
     def __init__(self, plant: Plant, method: Method, settings: Hyperparameters, seed: int) -> None:
         self.method, self.settings, device = method, settings, plant.device
         self.practice, self.images = Practice(plant, method), WindowImages(method, device)
-        chosen, spaces = settings_for(method.name, "small", **SETTINGS), self.images.spaces
-        faults = SensorFaults(self.images.places, device)
+        chosen = settings_for(method.name, "small", **SETTINGS | TUNED.get(method.name, {}))
+        spaces, faults = self.images.spaces, SensorFaults(self.images.places, device)
         self.learner = Learner(chosen, spaces, seed, device, strong=faults, weak=_nudged)
         self.replay = Replay(chosen, spaces, plant.jobs, device, plant.generator.initial_seed())
         self.replay.begin(*self._observe())
 
     def iterate(self, iteration: int, progress: float) -> dict[str, Tensor]:
         """As many steps as a rollout has, and then their updates. Returns figures [1]."""
-        horizon, losses = self.settings.horizon, {}
+        horizon = self.settings.horizon
+        losses: dict[str, Tensor] = {}
         rewards = torch.stack([self._step() for _ in range(horizon)])
         self._begin(self.practice.renew(horizon))
-        for _ in range(max(horizon * self.settings.jobs // JOB_STEPS_AN_UPDATE, 1)):
+        for _ in range(max(horizon * self.settings.jobs // self.learner.settings.update_every, 1)):
             losses |= self.learner.update(self.replay)
         figures = {f"{name}_loss": loss[None] for name, loss in losses.items()}
         return figures | self.practice.review() | {"reward": rewards.mean()[None]}

@@ -3,7 +3,8 @@
     python benchmarks/comparison.py --out runs/comparison [--device cuda]
 
 The image learners get the time that `arepo` took instead. A run is timed on its one thread's clock,
-which is the wall clock of an idle machine. It resumes at the run where it stopped, and writes tables.md and learning.png into --out.
+which is the wall clock of an idle machine. It resumes at the run where it stopped, and writes
+tables.md and learning.png into --out.
 """
 
 import json

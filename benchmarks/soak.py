@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import numpy as np
 import tyro
-from rig import SetUp, private_network, running_rig
+from rig import SetUp, cell, private_network, running_rig
 
 SAMPLE_INTERVAL = 5.0  # s
 WARM_UP = 0.2  # share of the run in which caches and buffers fill
@@ -23,11 +23,8 @@ def main(minutes: float = 30) -> None:
         while not rig.spraying:
             rig.operate()
         began = sampled = time.monotonic()
-        nodes = {child: child.cmdline() for child in rig.graph.children()}
-        names = {
-            child: next(word for word in words if word.startswith("__node:="))[len("__node:=") :]
-            for child, words in nodes.items()
-        } | {rig.graph: "launcher"}
+        names = {child: name for name, child in cell.nodes_of(rig.graph).items()}
+        names[rig.graph] = "launcher"
         while time.monotonic() - began < 60 * minutes:
             rig.operate()
             if time.monotonic() > sampled:

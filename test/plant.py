@@ -4,6 +4,7 @@ It shares no code with the project's simulator. Its arm lags and runs slow, and 
 """
 
 import array
+import re
 import subprocess
 import sys
 import time
@@ -266,8 +267,14 @@ def running(command, **options):
                     member.kill()
 
 
+def nodes_of(launcher):
+    """Each node's process, by the name that `ps` shows."""
+    titles = {child: " ".join(child.cmdline()) for child in launcher.children()}
+    return {name: child for child in titles for name in re.findall(r"__node:=(\w+)", titles[child])}
+
+
 def node_process(launcher, name):
-    return next(child for child in launcher.children() if f"__node:={name}" in child.cmdline())
+    return nodes_of(launcher)[name]
 
 
 def alive(process):

@@ -197,3 +197,11 @@ def test_evaluate_prints_one_json_object_and_draws(tmp_path, capsys):
     assert figures["rrms_mm"] == ours["rrms_mm"] < min(result["rrms_mm"] for result in others)
     assert 0 < ours["interval"]["rrms_mm"] < ours["rrms_mm"]
     assert {path.name for path in tmp_path.glob("*.png")} == {"surfaces.png", "learning.png"}
+
+
+def test_a_command_is_in_single_precision_throughout():
+    controller = Controller(PANEL)
+    controller.reset(np.zeros((32, 32)), (0, 0))
+    command = controller.step(np.zeros((32, 32)), (0.1, 0))
+    arrays = command.velocity, command.estimate, command.uncertainty, command.weights
+    assert {array.dtype.name for array in arrays} == {"float32"}

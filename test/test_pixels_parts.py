@@ -244,16 +244,16 @@ def test_windows_are_equally_likely_and_each_frame_is_held_once():
     assert replay.written.tolist() == [sum(map(len, logs[0]))] == [21]
 
 
-def batched(method, **changes):
+def batched(method, device="cpu", **changes):
     """A learner of five float channels and two numbers, and a buffer from four environments."""
     spaces = Spaces(channels=5, actions=3, numbers=2, dtype="float16")
     chosen = settings_for(method, "paper", **TINY | {"shift": 1, "horizon": 3} | changes)
-    replay, side = Replay(chosen, spaces, lanes=4), chosen.frame_size
+    replay, side = Replay(chosen, spaces, 4, device), chosen.frame_size
     replay.begin(torch.rand(4, 5, side, side), torch.randn(4, 2))
     for _ in range(6):
         seen = torch.rand(4, 5, side, side), torch.randn(4, 2)
         replay.add(torch.rand(4, 3), np.ones(4), np.zeros(4, bool), *seen)
-    return Learner(chosen, spaces, strong=lambda images, random: images.flip(-1)), replay
+    return Learner(chosen, spaces, 0, device, lambda images, random: images.flip(-1)), replay
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -290,3 +290,16 @@ def test_the_target_takes_the_lower_q_value():
         discounts=torch.tensor([0.5, 0, 1]), returns=torch.ones(3)
     )
     assert learner.networks.targets(batch, torch.zeros(3, 3)).tolist() == [3, 1, 5]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("method", METHODS)
+def test_cuda_graphs_give_the_losses_of_plain_calls(method, monkeypatch):
+    def losses():
+        torch.manual_seed(0)
+        learner, replay = batched(method, "cuda", bfloat16=False, warm_up=1)
+        return [loss.item() for _ in range(6) for loss in learner.update(replay).values()]
+
+    graphed = losses()
+    monkeypatch.setattr("arepo_core.pixels.learner.Graphed", lambda step, _: step)
+    assert graphed == pytest.approx(losses(), rel=0.02, abs=1e-3)

@@ -15,7 +15,7 @@ import pytest
 from arepo.msg import Decision, Status
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import TwistStamped
-from plant import AREPO, WALL, Plant, alive, node_process, ros, running
+from plant import AREPO, WALL, Plant, alive, node_process, nodes_of, ros, running
 from scipy.spatial.transform import Rotation
 
 from arepo_ros.messages import read_time
@@ -79,8 +79,7 @@ def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
 
     with run(tmp_path, workcell) as graph:
         plant.wait_for(lambda: statuses[-1].state == "ready")
-        words = [word for node in graph.children() for word in node.cmdline()]
-        names = {word.replace("__node:=", "/arepo/") for word in words if "__node:=" in word}
+        names = {f"/arepo/{name}" for name in nodes_of(graph)}
         plant.wait_for(lambda: health().keys() == names)
         assert plant.commands
         assert not np.any(plant.commands)

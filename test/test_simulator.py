@@ -143,3 +143,21 @@ def test_the_gymnasium_environment_keeps_the_contract_and_finishes_a_job():
     while not finished:
         _, _, finished, _, info = environment.step(np.zeros(3, np.float32))
     assert info["mean_thickness_mm"] == pytest.approx(50, abs=1)
+
+
+def misread(name):
+    """What a camera with this fault adds to a bare slope under 20 mm, in mm, with no dust."""
+    slope = np.tile(PANEL.surface.x / 50, (32, 1))
+    simulator = Simulator(PANEL, replace(SCENARIOS[name], dropped=0, plume=0), 200, substrate=slope)
+    simulator.world.surface = simulator.surface + 0.02
+    return 1e3 * (simulator.look() - simulator.surface).numpy()
+
+
+def test_each_sensor_fault_has_its_stated_size():
+    assert misread("noisy").std() == pytest.approx(4, rel=0.02)
+    assert misread("rippled").std() == pytest.approx(np.hypot(2, 1), rel=0.02)
+    assert np.diff(misread("rippled")).std() == pytest.approx(2**0.5, rel=0.1)
+    assert misread("drifting").mean(0).diagonal()[[0, -1]] == pytest.approx([0, 2], abs=0.25)
+    assert misread("stretched").mean() == pytest.approx(0.1 * (20 + 16), rel=0.01)
+    assert misread("misplaced")[..., 1:].mean() == pytest.approx(-1, rel=0.02)
+    assert np.isnan(misread("half-blind")).mean((0, 1)).tolist() == [1] * 16 + [0] * 16

@@ -205,7 +205,7 @@ class SurfaceFilter:
         end: sooner if it is low, because nothing in the air reads lower than the surface.
         """
         from_flow = (state.variance - state.own_variance).clip(min=0.0)
-        low, squared = surprise < 0, surprise * surprise
+        low, squared = like(surprise, surprise < 0), surprise * surprise
         plausible = state.variance + self.noise**2 + 3 * from_flow * low
         trust = (OUTLIER_DEVIATIONS**2 * plausible / (squared + 1e-18)).clip(max=1.0)
         trust = trust * trust * trust

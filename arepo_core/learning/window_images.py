@@ -1,5 +1,7 @@
 """Between an agent's features and the image learner: its observation, and its policy's weights."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -47,8 +49,8 @@ class WindowImages:
     @torch.no_grad()
     def weights(self, policy: Policy) -> dict[str, Tensor]:
         """As `arepo_core.image_policy` reads them."""
-        first, second = policy.encoder.convolutions
-        projection, norm, _ = policy.encoder.projection.children()
+        parts: list[Any] = [*policy.encoder.convolutions, *policy.encoder.projection.children()]
+        first, second, projection, norm, _ = parts
         *hidden, last = (each for each in policy.actor.layers if isinstance(each, nn.Linear))
         side = policy.encoder.settings.sides[1]
         pixels, maps = (

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from arepo_ros.node import CellNode, Health, Level
 from arepo_ros.poses import PoseReader
 
 SAVE_INTERVAL = 0.5  # s
+HEAD_START = 0.01  # s for which the agents have the cores, before what only others read is sent
 
 
 def layer_file(cell: Workcell) -> Path:
@@ -126,6 +128,7 @@ class Node(CellNode):
             message.features = messages.to_floats(belief.features)
             message.course = messages.to_floats(belief.course)
         self.belief_out.publish(message)
+        time.sleep(HEAD_START)
         self.intake_out.publish(self.surveyor.intake(message.header))
         if belief is None:
             return
