@@ -12,12 +12,13 @@ from arepo_core.workcell import Workcell
 from arepo_sim.report_data import JobRecord, Scan, Snapshot, Timeline, Truth
 
 MAX_SNAPSHOTS, MAX_SNAPSHOT_CELLS = 128, 4_000_000
-MAX_PATH_POINTS = 20_000
+PATH_STEP = 0.25  # sigmas between the points of the path, at first
+MAX_PATH_POINTS = 20_000  # at one step; then it doubles
 SETTLING_TIME = 0.5  # s after the valve has shut, before a frame can be clear
 CLEAR_SHARE = 0.7  # of the cells that a clear frame shows
 MIN_SCAN_FRAMES, MAX_SCAN_FRAMES = 3, 16
 SCAN_WINDOW = 120.0  # s after the valve has shut; later the camera may be looking at another panel
-ESTIMATE_WINDOW = 5.0  # s
+ESTIMATE_WINDOW = 5.0  # s after the valve has shut, for which beliefs and the truth still count
 FAR_SHARE = 0.1  # of the cells; the plume is taken not to reach them
 
 
@@ -40,7 +41,6 @@ class JobLog:
         self._beliefs, self._decisions, self._agents = array("f"), array("f"), 0
         self._xy = (math.nan, math.nan)
         self._path: list[tuple[float, float]] = []
-        self._path_step = cell.spray.sigma / 4
         self._clear: list[NDArray] = []
         self._hidden = np.zeros(3)  # sums of the two shares, and the count of frames
         self._flow = cell.spray.placed_flow
@@ -68,9 +68,8 @@ class JobLog:
 
     def note_pose(self, xy: tuple[float, float]) -> None:
         self._xy = xy
-        if len(self._path) > MAX_PATH_POINTS * self.cell.spray.sigma / (4 * self._path_step):
-            self._path_step *= 2
-        if self.spraying and not (self._path and math.dist(xy, self._path[-1]) < self._path_step):
+        step = PATH_STEP * self.cell.spray.sigma * 2 ** (len(self._path) // MAX_PATH_POINTS)
+        if self.spraying and not (self._path and math.dist(xy, self._path[-1]) < step):
             self._path.append(xy)
 
     def note_flow(self, time: float, flow: float) -> None:
@@ -80,19 +79,16 @@ class JobLog:
             self._meter = flow
 
     def note_truth(self, time: float, truth: Truth) -> None:
-        if self._current(time, ESTIMATE_WINDOW):
+        if self._current(time):
             self._truth = truth
 
     def note_frame(self, stamp: float, heights: NDArray) -> None:
         hidden = np.isnan(heights[self._mask])
         if self.spraying:
             distance = np.hypot(self._x - self._xy[0], self._y - self._xy[1])
-            afar = np.argpartition(distance, int((1 - FAR_SHARE) * len(distance)))
-            self._hidden += (
-                hidden.mean(),
-                hidden[afar[int((1 - FAR_SHARE) * len(afar)) :]].mean(),
-                1,
-            )
+            nearer = int((1 - FAR_SHARE) * len(distance))
+            afar = np.argpartition(distance, nearer)[nearer:]
+            self._hidden += hidden.mean(), hidden[afar].mean(), 1
         elif (
             self._began is not None
             and SETTLING_TIME
@@ -114,7 +110,7 @@ class JobLog:
     def note_belief(self, time: float, belief: Belief) -> None:
         if self._began is None or self._substrate is None:
             self._substrate = belief.estimate
-        if not self._current(time, ESTIMATE_WINDOW):
+        if not self._current(time):
             return
         self._spray_until(time)
         self._flow, self._done = belief.flow, belief.done
@@ -141,7 +137,7 @@ class JobLog:
         """None if the surface was never scanned. `done` is the recorded controller's word."""
         if self._latest is None or self._substrate is None:
             return None
-        began = self._latest.time if self._began is None else self._began
+        began = 0.0 if self._began is None else self._began
         beliefs = np.array(self._beliefs, float).reshape(-1, 4)
         decisions = np.array(self._decisions, float).reshape(-1, 2 + self._agents)
         hidden, hidden_afar = self._hidden[:2] / max(self._hidden[2], 1)
@@ -172,8 +168,9 @@ class JobLog:
             finished=not self.spraying and (done or self._done),
         )
 
-    def _current(self, time: float, window: float) -> bool:
-        return self.spraying or self._began is None or time - self._sprayed_until <= window
+    def _current(self, time: float) -> bool:
+        """Whether what is noted at `time` still belongs to this job."""
+        return self.spraying or self._began is None or time - self._sprayed_until <= ESTIMATE_WINDOW
 
     def _spray_until(self, time: float) -> None:
         if self.spraying and time > self._sprayed_until:

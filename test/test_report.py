@@ -88,6 +88,13 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
     assert kept(4000) < 1.5 * kept(500)
 
 
+def test_a_long_path_thins_out_and_is_followed_to_its_end(monkeypatch):
+    monkeypatch.setattr("arepo_sim.report_log.MAX_PATH_POINTS", 20)
+    path = sprayed(EVEN, seconds=200).record().path[:-1]
+    steps = np.diff(path[:, 1])
+    assert steps[0] < 0.05 < steps.max() < 0.12
+
+
 def test_the_files_agree_and_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     window = {"x": 0.4, "y": 0.4, "width": 0.2, "height": 0.1}
     ridged = EVEN + 0.001 * (-1) ** np.arange(32)
