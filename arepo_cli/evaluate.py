@@ -1,6 +1,6 @@
-"""`arepo evaluate`."""
+"""`arepo evaluate`: the benchmark table, from simulated jobs."""
 
-import json as json_text
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -36,24 +36,23 @@ def evaluate(
     from rich.console import Console
     from rich.progress import track
 
-    from arepo_core import InputError, Workcell
+    from arepo_core import Workcell
     from arepo_core.files import shipped
     from arepo_sim import scoreboard
+    from arepo_sim.report_folder import make_folder
 
     cell = Workcell.load(workcell or shipped("config/panel.yaml"))
     trials = scoreboard.plan(cell, model, sum(method, ()), sum(scenario, ()), jobs, seed, device)
     if report:
-        try:
-            report.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the folder {report}: {error.strerror}") from None
+        report = make_folder(report)
     console = Console(stderr=True)
     progress = track(
         trials, "spraying", console=console, transient=True, disable=not console.is_terminal
     )
     scores = [trial.run() for trial in progress]
+    # First, so that a picture which cannot be drawn does not cost the figures.
+    print(dumps(scoreboard.summary(scores)) if json else scoreboard.table(scores))
     if report:
         from arepo_sim import plots
 
         plots.draw_report(cell, scores, report)
-    print(json_text.dumps(scoreboard.summary(scores)) if json else scoreboard.table(scores))

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from arepo_core.errors import InputError
 from arepo_core.workcell import Workcell
 from arepo_sim.run_folder import CURVE
 from arepo_sim.scoreboard import Score
@@ -52,7 +53,12 @@ def draw_curves(curves: Mapping[str, Sequence[Sequence[Sequence[float]]]], path:
 def draw_report(cell: Workcell, scores: Sequence[Score], folder: Path) -> None:
     draw_surfaces(cell, scores, folder / "surfaces.png")
     files = {score.label: score.folder / CURVE for score in scores if score.folder}
-    curves = {
-        label: [json.loads(file.read_text())] for label, file in files.items() if file.exists()
-    }
+    curves = {label: [_read_curve(file)] for label, file in files.items() if file.exists()}
     draw_curves(curves, folder / "learning.png")
+
+
+def _read_curve(path: Path) -> list[list[float]]:
+    try:
+        return [[float(steps), float(rrms)] for steps, rrms in json.loads(path.read_bytes())]
+    except (ValueError, TypeError):
+        raise InputError(f"the learning curve {path} is damaged") from None
