@@ -35,9 +35,14 @@ def read_yaml(
         return parse(data)
     except MarkedYAMLError as error:
         where = f"{what} {path}, line {error.problem_mark.line + 1}"
-        raise InputError(f"{where}: {' '.join(error.problem.split())}") from None
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{what} {path} is not YAML: {str(error).splitlines()[0]}") from None
+        problem = " ".join(error.problem.split())
+        if problem.startswith("but "):  # the second half of a sentence
+            problem = f"{error.context}, {problem}"
+        raise InputError(f"{where}: {problem}") from None
+    # The parser lets built-in errors through: for `%YAML 1.0`, a nested key or a wrong `!!tag`.
+    except (YAMLError, ValueError, RecursionError, AssertionError, LookupError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{what} {path} is not YAML: {reason}") from None
 
 
 def shipped(relative: str) -> Path:

@@ -1,6 +1,7 @@
 """Real scans as surfaces to spray on."""
 
 import zipfile
+import zlib
 from pathlib import Path
 
 import cv2
@@ -20,17 +21,19 @@ def load_scan(path: str | Path, cell: Workcell) -> NDArray[np.float32]:
     saves them. Units do not matter. The result has zero mean.
     """
     try:
-        stored = np.load(path, allow_pickle=False)
+        stored = np.load(Path(path).expanduser(), allow_pickle=False)
         if isinstance(stored, np.ndarray):
             heights = stored.astype(np.float32)
         else:
             with stored:
-                heights = -stored[stored.files[0]].astype(np.float32)
-    except (OSError, ValueError, EOFError, IndexError, zipfile.BadZipFile) as error:
+                heights = -np.asarray(stored[stored.files[0]], np.float32)
+    except (OSError, ValueError, EOFError, IndexError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or "not a .npy or .npz file of numbers"
         raise InputError(f"cannot read scan {path}: {reason}") from None
-    if heights.ndim != 2 or min(heights.shape) < 2 or not np.isfinite(heights).all():
-        raise InputError(f"scan {path} must be a 2-D array without gaps; it is {heights.shape}")
+    if heights.ndim != 2 or min(heights.shape) < 2:
+        raise InputError(f"scan {path} must be a 2-D array; its shape is {heights.shape}")
+    if gaps := np.count_nonzero(~np.isfinite(heights)):
+        raise InputError(f"scan {path} must be without gaps; {gaps} of its values are not finite")
     fitted = cv2.resize(heights, cell.surface.shape[::-1], interpolation=cv2.INTER_AREA)
     scale = SCAN_RELIEF * cell.surface.target_thickness / max(float(np.ptp(fitted)), 1e-9)
     return ((fitted - fitted.mean()) * scale).astype(np.float32)

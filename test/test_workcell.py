@@ -43,6 +43,10 @@ def test_a_file_as_people_save_it_gives_the_same_cell(tmp_path, content):
         ("resolution: 0.05", "resolution: 0.2", "too coarse"),
         ("[1, 0, 0, 0]", "[1, 1, 0, 0]", "unit quaternion"),
         ("arm:", "spray:", "duplicate key"),
+        ("arm:", "---\narm:", "a single document in the stream, but found another"),
+        ("# The", "%YAML 1.0\n---\n#", "not YAML: version"),
+        ("flow: 0.0016", "flow: !!bool 2", "not YAML"),
+        ("flow: 0.0016", "flow: {[[1]]: 2}", "not YAML"),
         ("arm:", "version: 2\narm:", "version"),
     ],
 )
