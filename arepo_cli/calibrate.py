@@ -34,8 +34,9 @@ def calibrate(
         scan: The bare surface, to find the pose from: a depth image, or left and right images.
         corner: The pixel U V of the scan that shows the origin, where the edges cannot.
         along: A pixel U V of the scan on the x axis.
-        before: The surface before the test spray: images, or a .npy heightmap. By default, --scan.
-        after: The surface after the test spray.
+        before: The surface before the test spray: images, or without --info a .npy heightmap.
+            By default, --scan.
+        after: The surface after the test spray, in the same form.
         duration: How long the valve was open, in s.
         line: The nozzle moved along one straight line at a steady speed; otherwise it stood still.
         pumped_flow: What left the nozzle, in m^3/s. Rebound can be fitted only with this.

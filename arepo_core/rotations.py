@@ -15,11 +15,12 @@ def from_vector(vector: ArrayLike) -> Matrix:
 
 
 def to_vector(rotation: Matrix) -> NDArray[np.float64]:
+    """[3], the inverse of `from_vector`."""
     return np.asarray(cv2.Rodrigues(rotation)[0][:, 0], float)
 
 
 def from_quaternion(xyzw: ArrayLike) -> Matrix:
-    """It need not be of unit length."""
+    """The turn of a quaternion [4], which need not be of unit length."""
     x, y, z, w = np.divide(xyzw, math.hypot(*np.asarray(xyzw)))
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     return np.eye(3) + 2 * w * cross + 2 * cross @ cross

@@ -21,6 +21,7 @@ from arepo_core.files import read_yaml
 
 MAX_CELLS = 250_000
 MIN_CELLS_PER_SIDE = 4
+MIN_BASELINE, MAX_BASELINE = 0.005, 3.0  # m
 
 
 def _not_boolean(value: Any) -> Any:
@@ -64,7 +65,7 @@ class Surface(Section):
 
     @property
     def pitch(self) -> tuple[float, float]:
-        """A cell's size along x and y: `resolution`, stretched so that whole cells fit."""
+        """A cell's size along x and y in m: `resolution`, stretched so that whole cells fit."""
         rows, columns = self.shape
         return self.width / columns, self.height / rows
 
@@ -74,12 +75,12 @@ class Surface(Section):
 
     @property
     def x(self) -> NDArray[np.float32]:
-        """Centres of the columns."""
+        """[columns], the x of their centres in m."""
         return ((np.arange(self.shape[1]) + 0.5) * self.pitch[0]).astype(np.float32)
 
     @property
     def y(self) -> NDArray[np.float32]:
-        """Centres of the rows."""
+        """[rows], the y of their centres in m."""
         return ((np.arange(self.shape[0]) + 0.5) * self.pitch[1]).astype(np.float32)
 
     @property
@@ -169,7 +170,8 @@ class Camera(Section):
     position: tuple[Number, Number, Number] | None = None  # m; left optical frame
     orientation: tuple[Number, Number, Number, Number] | None = None  # x, y, z, w
     rectified: bool = True  # false: the images are raw, and K, D and R apply
-    baseline: Annotated[Number, Field(ge=0.005, le=3)] | None = None  # m; replaces Tx
+    # m; replaces Tx
+    baseline: Annotated[Number, Field(ge=MIN_BASELINE, le=MAX_BASELINE)] | None = None
     border: Positive | None = None  # m from the surface's edges to where no spray lands
     max_drift: Positive = 0.01  # m; more is reported as a fault of the camera
     topics: CameraTopics = CameraTopics()
@@ -214,7 +216,10 @@ class Workcell(Section):
             raise InputError(f"workcell {path}: {describe(error)}") from None
 
     def changed(self, **sections: dict[str, Any]) -> Self:
-        """A checked copy with some keys replaced, as in `changed(surface={"width": 2.0})`."""
+        """A checked copy with some keys replaced, as in `changed(surface={"width": 2.0})`.
+
+        Raises pydantic's ValidationError, which `errors.describe` puts on one line.
+        """
         data = self.model_dump()
         return self.model_validate(data | {k: data[k] | v for k, v in sections.items()})
 

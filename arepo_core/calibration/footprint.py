@@ -114,8 +114,8 @@ def _difference(surface: Surface, before: Floats, after: Floats) -> Floats:
     seen = np.isfinite(before) & np.isfinite(after) & surface.mask
     if seen.sum() < max(0.2 * surface.mask.sum(), 16):
         raise InputError(
-            f"only {seen.mean():.0%} of the surface is seen in both scans; check the camera's "
-            "pose, and let the dust settle"
+            f"only {seen[surface.mask].mean():.0%} of the surface is seen in both scans; check "
+            "the camera's pose, and let the dust settle"
         )
     rise = np.subtract(after, before, where=seen, out=np.full(seen.shape, np.nan))
     if np.nanmax(np.abs(rise)) > 2:
@@ -141,10 +141,10 @@ def _find_core(rise: Floats) -> tuple[NDArray[np.bool_], float, float]:
             f"{1000 * least:.1f} mm is needed; spray for longer, within camera.height_range"
         )
     labels, _ = ndimage.label(smooth > peak / 2, np.ones((3, 3)))
-    volumes = np.sort(by_label := np.bincount(labels.ravel(), (smooth * (labels > 0)).ravel()))
-    if volumes[-2] > volumes[-1] / 3:
+    volumes = np.bincount(labels.ravel(), (smooth * (labels > 0)).ravel())
+    if np.sort(volumes)[-2] > volumes.max() / 3:
         raise InputError("the scans show more than one deposit; spray one spot or one line")
-    core = labels == by_label.argmax()
+    core = labels == volumes.argmax()
     return core, float(smooth[core].max()), noise
 
 

@@ -12,7 +12,7 @@ from arepo_core.perception.image_files import read_depth, read_grey, read_height
 from arepo_core.perception.offline import workcell_pose
 from arepo_core.workcell import Workcell
 
-MAX_DISTANCE = 100.0  # m
+MAX_DISTANCE = 100.0  # m; a larger median depth is taken for millimetres
 
 
 def read_scan(files: Sequence[Path], cameras: Sequence[Calibration], what: str) -> list[np.ndarray]:

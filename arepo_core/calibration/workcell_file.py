@@ -26,10 +26,10 @@ def with_settings(cell: Workcell, settings: Settings) -> Workcell:
         raise InputError(f"found {', '.join(found)}, but then {describe(error)}") from None
 
 
-def write_workcell(source: Path, target: Path, settings: Settings) -> Workcell:
+def write_workcell(source: str | Path, target: str | Path, settings: Settings) -> Workcell:
     """Copy `source` to `target`, which may be the same file, with the keys of `settings` set.
 
-    Comments and order are kept. `target` is replaced at once, and only by a file that loads.
+    Comments and order are kept. `target` is replaced atomically, and only by a file that loads.
     """
     with_settings(Workcell.load(source), settings)
     yaml = YAML()
@@ -44,7 +44,7 @@ def write_workcell(source: Path, target: Path, settings: Settings) -> Workcell:
             if section.get(key) != value:
                 section[key] = value
     try:
-        real = target.expanduser().resolve()
+        real = Path(target).expanduser().resolve()
         with tempfile.TemporaryDirectory(dir=real.parent, prefix=".") as folder:
             draft = Path(folder) / real.name
             with draft.open("wb") as file:

@@ -12,11 +12,11 @@ from arepo_core import rotations
 from arepo_core.errors import InputError, describe
 from arepo_core.perception.camera_info import CameraInfo, read_camera_info
 from arepo_core.perception.lens import Lens
+from arepo_core.workcell import MAX_BASELINE, MIN_BASELINE
 
 Floats = NDArray[np.floating]
 
 MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 16, 16384  # px
-MAX_BASELINE = 3.0  # m
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +156,7 @@ def stereo_baseline(left: Calibration, right: Calibration, given: float | None =
             f"the calibrations give a negative baseline ({baseline:.4g} m): left and right are "
             f"swapped, or {cause}"
         )
-    if not 0.005 <= baseline <= MAX_BASELINE:
+    if not MIN_BASELINE <= baseline <= MAX_BASELINE:
         raise InputError(
             f"the calibrations give a baseline of {baseline:.4g} m; the right camera's Tx (P[3]) "
             "must be -fx * baseline, with the baseline in metres, or set camera.baseline"

@@ -66,8 +66,9 @@ class DriftTracker:
         self.cell, self.points = cell, points
         surface = cell.surface
         size = np.array([surface.width, surface.height])
-        self._points = [xy / size - 0.5 for xy in points]
-        self._cells = np.stack(np.meshgrid(surface.x, surface.y), -1) / size - 0.5
+        # In the plane's coordinates, which run from -1/2 to 1/2 over the surface.
+        self._strip_xy = [xy / size - 0.5 for xy in points]
+        self._cell_xy = np.stack(np.meshgrid(surface.x, surface.y), -1) / size - 0.5
         self._plane: Floats = np.zeros(3)
         self._significant = False
         self.relearn()
@@ -78,7 +79,7 @@ class DriftTracker:
         self._reference: list[Floats] = []
         self._changes = [np.full(xy.shape[:2], np.nan) for xy in self.points]
         self._stamps = [np.zeros(xy.shape[:2]) for xy in self.points]
-        self._fitter = DriftFitter(self._points, SLACK * self.cell.surface.tolerance)
+        self._fitter = DriftFitter(self._strip_xy, SLACK * self.cell.surface.tolerance)
         self._fitted_at = -np.inf
         self._recent: deque[tuple[float, DriftFit]] = deque()
         self._state = DriftState.LEARNING if self.points else DriftState.NO_BORDER
@@ -105,7 +106,7 @@ class DriftTracker:
             self._changes[strip][seen], self._stamps[strip][seen] = change[seen], time
         for change, stamps in zip(self._changes, self._stamps, strict=True):
             change[np.abs(time - stamps) > MEMORY] = np.nan  # either way, as a clock can jump back
-        segments = summarise(self._points, self._changes, self._plane)
+        segments = summarise(self._strip_xy, self._changes, self._plane)
         if segments and (fit := self._fitter(segments, self._changes, self._plane)):
             self._adopt(fit)
             self._fitted_at = time
@@ -122,7 +123,7 @@ class DriftTracker:
     def correct(self, heightmap: Heightmap) -> Heightmap:
         if not self._significant:
             return heightmap
-        return (heightmap - self._plane[0] - self._cells @ self._plane[1:]).astype(np.float32)
+        return (heightmap - self._plane[0] - self._cell_xy @ self._plane[1:]).astype(np.float32)
 
     def _adopt(self, fit: DriftFit) -> None:
         self._plane = fit.plane
@@ -137,7 +138,7 @@ class DriftTracker:
         reference = [self._level_ground(strip) for strip in range(len(self.points))]
         for looks in self._looks:
             looks.clear()
-        if summarise(self._points, reference, self._plane):
+        if summarise(self._strip_xy, reference, self._plane):
             self._reference, self._fitted_at, self._state = reference, time, DriftState.TRACKING
         else:
             self._state = DriftState.NO_BORDER
@@ -156,9 +157,10 @@ class DriftTracker:
             rises = np.pad(np.gradient(heights), ((0, 0), (1, 1), (1, 1)), constant_values=np.nan)
             around = np.lib.stride_tricks.sliding_window_view(rises, (3, 3), (1, 2))
             slope = np.hypot(*np.nanmedian(around, (3, 4))) / pitch
-        drift = self._plane[0] + self._points[strip] @ self._plane[1:] if self._significant else 0
+        drift = self._plane[0] + self._strip_xy[strip] @ self._plane[1:] if self._significant else 0
         return np.where(slope < MAX_SLOPE, heights - drift, np.nan)
 
 
 def _largest(plane: Floats) -> float:
+    """The plane's greatest distance from zero over the surface, in m."""
     return float(np.abs(plane) @ [1, 0.5, 0.5])
