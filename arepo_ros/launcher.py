@@ -17,7 +17,7 @@ from setproctitle import setproctitle
 from arepo_core.errors import InputError
 from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
 from arepo_ros.network import exposure
-from arepo_ros.process import POLL_INTERVAL, REFUSED, StopRequest, run_node
+from arepo_ros.process import POLL_INTERVAL, REFUSED, STOP_SIGNALS, StopRequest, run_node
 
 EXIT_TIMEOUT = 5.0  # s for the nodes to end by themselves
 
@@ -33,16 +33,31 @@ def command_line(graph: Graph, node: NodeSpec, log_level: str) -> list[str]:
 
 
 def _start(command: list[str]) -> BaseProcess:
-    """A fork spares each node half a second of imports, but is safe only without other threads."""
-    alone = len(list(Path("/proc/self/task").iterdir())) == 1
-    arguments = command, node_environment(), alone
+    arguments = command, node_environment(), _fit_to_be_a_node()
     process = multiprocessing.get_context("fork").Process(target=_become, args=arguments)
-    process.start()
+    # Until `_become` has dropped our handlers, they would swallow a signal meant for the node.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return process
+
+
+def _fit_to_be_a_node() -> bool:
+    """Whether a fork of this process can do without exec, and so half a second of imports.
+
+    Other threads make that unsafe. OpenBLAS ends its own at a fork, but starts them again later.
+    """
+    alone = len(list(Path("/proc/self/task").iterdir())) == 1
+    return alone and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
 
 
 def _become(command: list[str], environment: dict[str, str], in_place: bool) -> None:
     os.setpgid(0, 0)  # Ctrl-C would find a node that is still loading unprepared
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # standard output is for results alone
     os.environ.update(environment)

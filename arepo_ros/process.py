@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Self
 
@@ -14,7 +15,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, si
 PARENT_VARIABLE = "AREPO_PARENT_PID"  # a node does not outlive the launcher that this names
 REFUSED = 2  # the exit code for bad input, which a restart would not mend
 POLL_INTERVAL = 0.05  # s
-NICENESS = {"monitor": 8, "sim_camera": 5}  # a late picture costs little, a late decision a lot
+# A late picture or checkpoint costs little, a late decision a lot.
+NICENESS = {"sim_camera": 5, "monitor": 8, "trainer": 10, "training_sim": 10}
 # These take rclpy's experimental executor, at half the cost. The nodes that command the arm do not.
 QUICK = ("agent", "arbiter", "estimator", "monitor")
 
@@ -62,14 +64,17 @@ def _spin(executable: str, stop: StopRequest) -> None:
     gc.disable()  # imports leave next to no garbage
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
-    from rclpy.experimental import EventsExecutor
     from rclpy.signals import SignalHandlerOptions
 
+    create_executor = SingleThreadedExecutor
+    if executable in QUICK:
+        with suppress(ModuleNotFoundError):  # early releases of Jazzy lack it
+            create_executor = import_module("rclpy.experimental").EventsExecutor
     create_node = import_module(f"arepo_ros.nodes.{executable}").Node
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = create_node()
-        executor = EventsExecutor() if executable in QUICK else SingleThreadedExecutor()
+        executor = create_executor()
         executor.add_node(node)
         gc.freeze()  # a full collection over every imported module would hold up the timers
         gc.enable()

@@ -54,7 +54,7 @@ class Node(CellNode):
         self.listen(topics.STATUS, self.on_status)
         self.listen(topics.DECISION, self.on_decision)
         self.cadence = Cadence(self.cell.control.period)
-        self.timer = self.every(self.cell.control.period, self.update)
+        self.timer = self.countdown(self.cell.control.period, self.update)
 
     def on_heightmap(self, image: Image) -> None:
         try:
@@ -114,7 +114,7 @@ class Node(CellNode):
         return replace(super().health(), values=values)
 
     def close(self) -> None:
-        if self.saved is not None:
+        if self.in_real_cell:
             self.save_layer()
 
     def update(self) -> None:

@@ -1,6 +1,5 @@
 """Runs `arepo train` as a member of the graph, and ends when the training does."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -11,14 +10,12 @@ from arepo_ros import lockstep
 from arepo_ros.node import CellNode
 from arepo_sim.training import Run, training_seed
 
-NICENESS = 10  # the nodes that spray must keep their period
 TOPIC_CELLS = 16 * 1024  # of one agent's jobs together; every step sends them twice
 
 
 class Node(CellNode):
     def __init__(self) -> None:
         super().__init__("trainer")
-        os.nice(NICENESS)
         self.out = Path(self.setting("out", "runs/sim_train"))
         method, steps = self.setting("method", "arepo"), self.setting("steps", 0) or None
         seed, self.jobs = self.setting("seed", 0), self.setting("jobs", 0) or None

@@ -1,7 +1,5 @@
 """The built-in simulator behind the lock-step topics, in the place that a user's own can take."""
 
-import os
-
 import torch
 from arepo.msg import StepCommand, StepResult
 
@@ -12,13 +10,10 @@ from arepo_ros.node import CellNode
 from arepo_sim.curriculum import training_scenarios
 from arepo_sim.simulator import Simulator
 
-NICENESS = 10  # the nodes that spray must keep their period
-
 
 class Node(CellNode):
     def __init__(self) -> None:
         super().__init__("training_sim")
-        os.nice(NICENESS)
         self.method = method_named(self.setting("method", "arepo"))
         self.simulator: Simulator | None = None
         self.result_out = self.advertise(lockstep.RESULT)
