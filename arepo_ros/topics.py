@@ -60,3 +60,7 @@ VIZ = (VIZ_ESTIMATE, VIZ_OCCLUDED, VIZ_UNCERTAINTY, VIZ_SEEN, VIZ_MARKERS, VIZ_P
 
 def proposal(agent: int) -> Topic:
     return Topic(f"agent_{agent}/proposal", Proposal)
+
+
+def type_name(message_type: type) -> str:
+    return f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"

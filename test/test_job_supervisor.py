@@ -230,6 +230,7 @@ speeds = st.floats(-1, 1) | st.floats()
     wishes=st.lists(st.tuples(speeds, speeds, st.floats(0.2, 2.5)), min_size=1, max_size=6),
     arm=st.sampled_from([(1e-6, 1.0, 0), (0.15, 0.8, 0), (0.3, 1.0, 0), (0.05, 1.0, 5)]),
 )
+@pytest.mark.filterwarnings("ignore:overflow")  # a speed too great to square counts as zero
 def test_speed_acceleration_and_fence_hold_whatever_is_decided(wishes, arm):
     rig = Rig((0.2, 0.3, 1.1), *arm).spray()
     for *rig.wish, seconds in wishes:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from arepo_core.job.limits import Vector, shorten
+from arepo_core.arrays import shorten
+from arepo_core.job.limits import Vector
 from arepo_core.rotations import Matrix, to_vector
 
 GAIN = 2.0  # 1/s

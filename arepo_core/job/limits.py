@@ -5,18 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from arepo_core.arrays import shorten
 from arepo_core.workcell import Workcell
 
 Vector = NDArray[np.float64]
 
 TICK = 0.02  # s between commands
 REACTION = 2 * TICK  # s that a command may stay in force before the next one brakes
-
-
-def shorten(vector: Vector, length: float) -> Vector:
-    """The same direction, and at most this length."""
-    norm = math.hypot(*vector)
-    return vector if norm <= length else vector * (length / norm)
 
 
 class Limits:

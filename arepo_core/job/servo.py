@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from arepo_core.job.limits import Vector, shorten
+from arepo_core.arrays import shorten
+from arepo_core.job.limits import Vector
 
 SLOWDOWNS = {
     1: "Servo slows down near a singularity",

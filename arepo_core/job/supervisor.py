@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from arepo_core.arrays import shorten
 from arepo_core.job.arm import ArmLag, StallDetector
 from arepo_core.job.attitude import AttitudeHold
-from arepo_core.job.limits import REACTION, TICK, Limits, Vector, shorten
+from arepo_core.job.limits import REACTION, TICK, Limits, Vector
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.valve import ValveLog
 from arepo_core.job.watchdog import Watchdog

@@ -17,7 +17,3 @@ def typestore(embedded: dict[str, str] | None = None) -> Typestore:
     store = get_typestore(Stores.ROS2_KILTED)
     store.register({name: fields for name, fields in types.items() if name.startswith("arepo/")})
     return store
-
-
-def type_name(message_class: type) -> str:
-    return f"{message_class.__module__.split('.')[0]}/msg/{message_class.__name__}"

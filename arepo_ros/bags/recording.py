@@ -10,11 +10,10 @@ from arepo_core.errors import InputError, describe
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
 from arepo_ros.bags.contents import FORMAT, INTAKE, RECORDING, TF, TF_STATIC
-from arepo_ros.bags.definitions import type_name
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.reader import Bag
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.topics import Topic
+from arepo_ros.topics import Topic, type_name
 
 # Each of the camera's topics, and its key under camera.topics in the workcell.
 CAMERA = {

@@ -18,8 +18,8 @@ from mcap.writer import MCAP0_MAGIC
 
 from arepo_core.errors import InputError
 from arepo_core.model import replace_file
-from arepo_ros.bags.definitions import type_name, typestore
-from arepo_ros.topics import Topic
+from arepo_ros.bags.definitions import typestore
+from arepo_ros.topics import Topic, type_name
 
 METADATA, ROOT_KEY = "metadata.yaml", "rosbag2_bagfile_information"
 ID_KEY = "arepo_recording"

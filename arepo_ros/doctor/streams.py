@@ -3,7 +3,6 @@
 import pkgutil
 from collections.abc import Iterator
 from statistics import median
-from typing import Any
 
 import numpy as np
 from rclpy.duration import Infinite
@@ -15,15 +14,11 @@ from arepo_ros import nodes
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.topics import Topic
+from arepo_ros.topics import Topic, type_name
 
 OUR_NODES = {module.name for module in pkgutil.iter_modules(nodes.__path__)} | {"doctor"}
 CLOCK_FIX = "synchronise the machines' clocks; for a simulated arm, set arm.use_sim_time: true"
 BUFFER_FIX = "make the driver's QoS reliable, or run `sysctl net.core.rmem_max=4194304`"
-
-
-def type_name(message_type: Any) -> str:
-    return f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
 
 
 def strangers(endpoints: list[TopicEndpointInfo]) -> list[TopicEndpointInfo]:
