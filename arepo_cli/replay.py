@@ -51,7 +51,7 @@ def replay(
         from arepo_sim.report_folder import make_folder
 
         for bag in bags:
-            if bag.expanduser().resolve() in (report.resolve(), *report.resolve().parents):
+            if report.expanduser().resolve().is_relative_to(bag.expanduser().resolve()):
                 raise InputError(f"the report must not go into the bag {bag}; name another folder")
         report = make_folder(report)
     results: list[dict[str, Any]] = []

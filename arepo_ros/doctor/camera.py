@@ -65,7 +65,10 @@ def _check_perception(listener: Listener) -> Iterator[Finding]:
         yield Finding("warning", "calibration", "TF moves the camera", "publish it on /tf_static")
     yield from _check_view(listener.cell, heightmaps)
     if (drift := feed.perception.drift.status).level:
-        fix = "let the camera see level ground beyond camera.border on two sides"
+        fix = (
+            "let the camera see level ground on two sides, further from the surface than "
+            "camera.border (by default nozzle.overtravel + 4 spray.sigma)"
+        )
         yield Finding("warning", "drift", drift.message, fix)
     else:
         yield Finding("ok", "drift", drift.message)
