@@ -190,6 +190,8 @@ def main(
     for method in methods:
         sizes = {"batch": batch, "auxiliary_batch": batch} if batch else {}
         settings = settings_for(method, preset, capacity=4000, warm_up=1, **sizes)
+        if preset == "paper":  # as on cartpole, once the run has compiled
+            settings = settings.model_copy(update={"horizon": 25, "compile_after": 1})
         replay = noise_buffer(settings, device)
         learners = Plain(settings, device), Learner(settings, SPACES, device=device)
         seconds = np.zeros((turns, 2))

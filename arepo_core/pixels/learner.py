@@ -123,7 +123,8 @@ class Learner:
         if settings.noise_steps:
             steps = updates * settings.update_every
             self._deviation.fill_(np.interp(steps, (0, settings.noise_steps), NOISE))
-        if not self._compiled and updates >= (settings.compile_after or math.inf):
+        due = updates >= (settings.compile_after or math.inf)
+        if due and self._deviation.is_cuda and not self._compiled:  # a CPU gains nothing by it
             self._prepare(compiled=True)
 
     def _prepare(self, compiled: bool) -> None:

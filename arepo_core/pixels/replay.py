@@ -59,9 +59,12 @@ class Replay:
     ) -> None:
         """One step of every lane, with the frames that it led to. A time limit is not terminal."""
         ages = self.ages[self._slots(self._all, self.written - 1)] + 1
-        slots = self._write(frames, numbers, self._all)
+        slots, scaled = (
+            self._write(frames, numbers, self._all),
+            self.settings.reward_scale * rewards,
+        )
         self.actions[self._tensor(slots)] = actions.to(self.actions)
-        self.ages[slots], self.terminal[slots], self.rewards[slots] = ages, terminal, rewards
+        self.ages[slots], self.terminal[slots], self.rewards[slots] = ages, terminal, scaled
 
     def latest(self) -> Observation:
         """What each lane's agent sees now."""

@@ -40,7 +40,7 @@ class Settings(BaseModel):
     shared_projection: bool = False  # the actor and TRP read the critic's, and have none
     hidden: Count = 1024
     bfloat16: bool | None = None  # for the convolutions; by default on CUDA only
-    compile_after: int | None = Field(None, ge=1)  # updates; a shorter run would not gain by it
+    compile_after: int | None = Field(None, ge=1)  # updates on CUDA; it takes a minute
 
     capacity: int = Field(250_000, ge=64, le=10_000_000)  # frames
     batch: Count = 128
@@ -48,6 +48,7 @@ class Settings(BaseModel):
     update_every: Count = 1  # steps
     actor_every: Count = 2  # updates; the temperature and the targets move with the actor
     discount: Rate = 0.99
+    reward_scale: float = Field(1.0, gt=0)  # on the rewards that the buffer is given
     lookahead: int = Field(1, ge=1, le=16)  # rewards in a Q target
     learning_rate: Rate = 1e-3
     critic_polyak: Rate = 0.01
@@ -111,7 +112,7 @@ METHODS: dict[str, dict[str, Any]] = {
 # For each preset, what every method gets, and then what single methods get.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
-        "all": {},
+        "all": {"compile_after": 1500},
         "trp": {"batch": 256},
         "drqv2": {
             "layers": ((32, 3, 2), *[(32, 3, 1)] * 3),
