@@ -27,7 +27,7 @@ def clear(random: Generator) -> Scenario:
 
 
 def dusty(random: Generator) -> Scenario:
-    """The plume hides half the surface or more."""
+    """The plume hides from 30 to 90% of the surface."""
     plume = random.choice([0.5, 0.85, random.uniform(0.3, 0.9)])
     return _on_some_arm(Scenario(0.6 + 0.41 * plume, plume), random)
 

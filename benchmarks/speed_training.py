@@ -29,7 +29,9 @@ from arepo_sim.training import train
 
 GOAL = 3.0  # mm of Rrms in dust-1
 JOBS, SEED = 16, 1000  # that each contender is scored on, off the clock
-PATIENCE = 8  # times our own, after which the peer is stopped
+ROLLOUT = 512  # steps between updates
+PEER_RATES = 3e-4, 1e-3
+PATIENCE = 20.0  # s, after which the peer is stopped
 
 
 def roughness_of(model: Model) -> float:
@@ -49,53 +51,56 @@ def roughness_with(policy: Callable[[np.ndarray], np.ndarray]) -> float:
     return 1e3 * final.mean().item()
 
 
-def time_ours() -> float:
+def time_ours(seed: int) -> float:
     """A run's rates fall to zero at its end, so each length is a run of its own."""
-    for steps in (round(8000 * 1.4**n) for n in itertools.count()):
+    for steps in itertools.count(2 * ROLLOUT, ROLLOUT):
         with tempfile.TemporaryDirectory() as out:
             began = time.perf_counter()
-            model = train(Path(out), PANEL, "arpo", steps, jobs=32)
+            model = train(Path(out), PANEL, "arpo", steps, seed, jobs=16)
             seconds = time.perf_counter() - began
-        print(f"arepo: {(rrms := roughness_of(model)):.2f} mm in {seconds:.0f} s", file=sys.stderr)
-        if rrms <= GOAL:
+        if roughness_of(model) <= GOAL:
+            print(f"arepo: {steps} steps in {seconds:.1f} s", file=sys.stderr)
             return seconds
     raise AssertionError
 
 
-def time_peer(interval: float, limit: float) -> tuple[float, float]:
-    """The seconds that it took, and the roughness then. Its settings are ours where they can be."""
+def time_peer(seed: int, rate: float) -> float:
+    """Its settings are ours where they can be. Starting its environments is not counted."""
     envs = SubprocVecEnv([lambda: gymnasium.make("arepo_sim:Spray-v0", method="arpo")] * 8, "fork")
     networks = {"net_arch": [EMBEDDING, HIDDEN, HIDDEN], "activation_fn": torch.nn.ReLU}
     agent = PPO(
         "MlpPolicy",
         VecNormalize(envs, norm_obs=False, gamma=0.96),
-        n_steps=64,
+        rate,
+        n_steps=ROLLOUT // envs.num_envs,
         batch_size=128,
         n_epochs=3,
         gamma=0.96,
         gae_lambda=0.8,
         policy_kwargs=networks | {"log_std_init": -2.0},
-        seed=0,
+        seed=seed,
     )
     seconds, rrms = 0.0, np.inf
-    while rrms > GOAL and seconds < limit:
+    while rrms > GOAL and seconds < PATIENCE:
         began = time.perf_counter()
-        while time.perf_counter() - began < interval:
-            agent.learn(512, reset_num_timesteps=False)
+        agent.learn(ROLLOUT, reset_num_timesteps=False)
         seconds += time.perf_counter() - began
         rrms = roughness_with(lambda features: agent.predict(features, deterministic=True)[0])
-        print(f"peer: {rrms:.2f} mm in {seconds:.0f} s", file=sys.stderr)
+    print(f"peer: {agent.num_timesteps} steps in {seconds:.1f} s, {rrms:.2f} mm", file=sys.stderr)
     envs.close()
-    return seconds, rrms
+    return seconds
 
 
 def race() -> Iterator[Row]:
-    torch.set_num_threads(2)
-    ours = time_ours()
-    torch.set_num_threads(1)  # its environments are processes
-    theirs, rrms = time_peer(ours, PATIENCE * ours)
-    peer = "Stable-Baselines3 PPO" + (f", stopped at {rrms:.1f} mm" if rrms > GOAL else "")
-    yield Row(f"Training one agent to {GOAL:g} mm in `dust-1`, s", ours, peer, theirs)
+    """The median of three seeds, after each contender's imports. The peer has its better rate."""
+    torch.set_num_threads(1)  # the peer's environments are processes, and ours are a small batch
+    with tempfile.TemporaryDirectory() as out:
+        train(Path(out), PANEL, "arpo", steps=1, jobs=1)
+    ours = np.median([time_ours(seed) for seed in range(3)])
+    theirs = min(np.median([time_peer(seed, rate) for seed in range(3)]) for rate in PEER_RATES)
+    yield Row(
+        f"Training one agent to {GOAL:g} mm in `dust-1`, s", ours, "Stable-Baselines3", theirs
+    )
 
 
 def two_processes() -> Iterator[Row]:

@@ -27,9 +27,7 @@ MAX_FOOTPRINT_ERROR = 0.6
 @dataclass(frozen=True)
 class FilterSettings:
     history: int = 30  # periods whose flow stays open to correction
-    recent: int = (
-        12  # of those, the latest, which are searched for a jump; the rest are the telling
-    )
+    recent: int = 12  # of those, the latest, which are searched for a jump
     flow: FlowPrior = FlowPrior()  # noqa: RUF009
     shape_deviation: float = 0.03  # of each of the footprint's modes; 0 holds it to its description
     footprint_error: float = 0.012  # least deviation of a cell's deposit from the model, as a share

@@ -1,5 +1,6 @@
 """Adding the recorder to a graph."""
 
+import os
 import tempfile
 import uuid
 from dataclasses import replace
@@ -11,14 +12,17 @@ from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.graph import Graph, NodeSpec
 
 
+def check_unused(folder: Path) -> None:
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists already, and a recording never overwrites anything")
+
+
 def with_recorder(graph: Graph, bag: Path | None, images: bool = False) -> Graph:
     """`graph`, recorded into the new folder `bag` if there is one."""
     if bag is None:
         if images:
             raise InputError("camera images can only be recorded into a bag; name one")
         return graph
-    from arepo_ros.bags.writer import check_unused  # its libraries would delay every start
-
     bag = bag.expanduser().absolute()
     try:
         check_unused(bag)

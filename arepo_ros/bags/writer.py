@@ -16,19 +16,14 @@ from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.writer import MCAP0_MAGIC
 
-from arepo_core.errors import InputError
 from arepo_core.model import replace_file
 from arepo_ros.bags.definitions import typestore
+from arepo_ros.bags.recorder_graph import check_unused
 from arepo_ros.topics import Topic, type_name
 
 METADATA, ROOT_KEY = "metadata.yaml", "rosbag2_bagfile_information"
 ID_KEY = "arepo_recording"
 NEVER = {"sec": 9223372036, "nsec": 854775807}
-
-
-def check_unused(folder: Path) -> None:
-    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists already, and a recording never overwrites anything")
 
 
 class BagWriter:

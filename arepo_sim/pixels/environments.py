@@ -14,6 +14,15 @@ from arepo_sim.pixels.folder import Card
 from arepo_sim.pixels.looks import Clip, Colours, GeneratedClip
 
 PAPER_WINDOW = 200  # simulator steps
+SMALL_CONTROL = {  # what `small` takes on the control tasks
+    "warm_up": 1000,
+    "discount": 0.96,
+    "lookahead": 4,
+    "learning_rate": 2e-3,
+    "temperature": 0.03,
+    "auxiliary_rate": 3e-4,
+    "horizon": 4,
+}
 
 
 def fit(
@@ -22,7 +31,9 @@ def fit(
     """The settings, spaces and action repeat of a new run. `changes` have the last word."""
     settings, repeat = settings_for(method, preset, **changes), TASKS.get(env)
     suited: dict[str, Any] = {}
-    if repeat and preset == "paper":
+    if repeat and preset == "small":
+        suited |= SMALL_CONTROL | {"reward_scale": 1 / repeat}
+    elif repeat:
         suited["horizon"] = PAPER_WINDOW // repeat
         if method == "drqv2":
             repeat = 2
