@@ -77,7 +77,7 @@ def main(
     rows: tuple[str, ...] = ("trp", "sac", "svea", "drq"),
     seeds: tuple[int, ...] = (0, 1, 2),
     steps: int | None = None,
-    episodes: int = 18,
+    episodes: int = 30,
     data: Path | None = None,
     device: str = "cpu",
 ) -> None:
