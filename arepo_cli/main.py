@@ -1,9 +1,11 @@
 """The `arepo` command: gathers the subcommands, and turns what a user can mend into one line."""
 
+import argparse
 import os
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import tyro
 
@@ -18,32 +20,35 @@ from arepo_cli.replay import replay
 from arepo_cli.run import run
 from arepo_cli.train import train
 
-COMMANDS: list[Callable[..., None]] = [
-    demo,
-    run,
-    replay,
-    train,
-    evaluate,
-    export,
-    heightmap,
-    calibrate,
-    doctor,
-]
-DESCRIPTION = "Steers a spray nozzle to lay an even layer while dust hides the surface."
+
+@dataclass(frozen=True)
+class Group:
+    description: str
+    commands: "dict[str, Callable[..., None] | Group]"
+
+
+COMMANDS = Group(
+    "Steers a spray nozzle to lay an even layer while dust hides the surface.",
+    {
+        "demo": demo,
+        "run": run,
+        "replay": replay,
+        "train": train,
+        "evaluate": evaluate,
+        "export": export,
+        "heightmap": heightmap,
+        "calibrate": calibrate,
+        "doctor": doctor,
+        "pixels": Group(pixels.DESCRIPTION, {"train": pixels.train, "evaluate": pixels.evaluate}),
+    },
+)
 
 
 def main(arguments: list[str] | None = None) -> int:
     # numpy's matrices are small here: further threads would spin, and take three times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        app = _group(COMMANDS)
-        app.command(_group([pixels.train, pixels.evaluate]), name="pixels", help=pixels.DESCRIPTION)
-        app.cli(
-            prog="arepo",
-            description=DESCRIPTION,
-            args=arguments,
-            config=(tyro.conf.FlagCreatePairsOff,),
-        )
+        _dispatch("arepo", COMMANDS, sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
@@ -63,11 +68,19 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _group(commands: list[Callable[..., None]]) -> tyro.extras.SubcommandApp:
-    app = tyro.extras.SubcommandApp()
-    for command in commands:
-        app.command(command)
-    return app
+def _dispatch(prog: str, group: Group, words: list[str]) -> None:
+    """tyro parses only the chosen command: its own subcommands would double the time to start."""
+    parser = argparse.ArgumentParser(prog, description=group.description)
+    choices = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for name, each in group.commands.items():
+        text = each.description if isinstance(each, Group) else each.__doc__ or ""
+        choices.add_parser(name, help=text.partition("\n")[0], add_help=False)
+    name = parser.parse_args(words[:1]).name
+    chosen, prog = group.commands[name], f"{prog} {name}"
+    if isinstance(chosen, Group):
+        _dispatch(prog, chosen, words[1:])
+    else:
+        tyro.cli(chosen, prog=prog, args=words[1:], config=(tyro.conf.FlagCreatePairsOff,))
 
 
 def _fail(message: str, code: int) -> int:
