@@ -86,9 +86,7 @@ class ImageTrainer:
         reward, _, continues = self.practice.step(image_policy.ACTION_SCALE * action)
         scaled = (REWARD_SCALE * reward).clip(-5, 5)
         self.replay.add(action, to_numpy(scaled), to_numpy(~continues), *self._observe())
-        self._begin(
-            ~continues
-        )  # until it is renewed, a job that has ended idles in episodes of one
+        self._begin(~continues)  # until it is renewed, an ended job idles in episodes of one step
         return reward
 
     def _observe(self) -> Observation:

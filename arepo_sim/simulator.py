@@ -126,9 +126,8 @@ class Simulator(Plant):
             frame = frame + self._smooth_field(self._each["ripple"])
         if "drift" in each:
             laid = self.panel.mean(self.surface - self.world.substrate)[:, None, None]
-            frame = (
-                frame + each["drift"] * laid * (x / surface.width + y[:, None] / surface.height) / 2
-            )
+            tilt = (x / surface.width + y[:, None] / surface.height) / 2
+            frame = frame + each["drift"] * laid * tilt
         if "stretch" in each:
             frame = frame * (1 + each["stretch"])
         if "misplaced" in each:

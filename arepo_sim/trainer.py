@@ -28,8 +28,8 @@ class Trainer:
         self.learner.schedule(iteration, progress)
         figures = self._run()
         if self._wants_graph:
-            generators = [self.learner.generator]
-            self._run = cuda_graph.capture(self._iterate, self.practice.holders, generators)
+            holders = self.practice.holders
+            self._run = cuda_graph.capture(self._iterate, holders, self.learner.generator)
             self._wants_graph = False
         return figures
 

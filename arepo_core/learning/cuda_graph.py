@@ -13,7 +13,7 @@ Figures = TypeVar("Figures")
 def capture(
     iterate: Callable[[], Figures],
     holders: Callable[[], Iterable[object]],
-    generators: Iterable[torch.Generator],
+    generator: torch.Generator,
 ) -> Callable[[], Figures]:
     """`iterate` as a graph. It must have run once already, and never read a value back.
 
@@ -32,9 +32,9 @@ def capture(
     for holder, name, value in state():
         setattr(holder, name, value.clone())  # two attributes must not share an address
     before, graph = state(), torch.cuda.CUDAGraph()
-    for generator in generators:
-        graph.register_generator_state(generator)
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+    graph.register_generator_state(generator)
+    # Work on any device but the current one would run once, and be missing from the graph.
+    with torch.cuda.device(generator.device), torch.cuda.graph(graph, stream=torch.cuda.Stream()):
         figures = iterate()
         for (*_, old), (*_, new) in zip(before, state(), strict=True):
             old.copy_(new)
@@ -65,5 +65,5 @@ class Graphed:
         held = self._inputs[shapes]
         tree_map(Tensor.copy_, held, inputs)
         if shapes not in self._graphs:
-            self._graphs[shapes] = capture(lambda: self._step(held), tuple, [self._generator])
+            self._graphs[shapes] = capture(lambda: self._step(held), tuple, self._generator)
         return self._graphs[shapes]()

@@ -52,10 +52,8 @@ class Learner:
         self.random = Generator(device).manual_seed(seed)
         if strong is None and settings.augments_strongly:
             strong = strong_augmentation(settings, spaces, seed, device)
-        self.strong, self.shift = (
-            strong,
-            weak or partial(augmentations.shift, pixels=settings.shift),
-        )
+        self.strong = strong
+        self.shift = weak or partial(augmentations.shift, pixels=settings.shift)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.networks = nets = Objectives(settings, spaces).to(device)
@@ -98,7 +96,7 @@ class Learner:
             if windows := replay.windows(settings.auxiliary_batch, horizon):
                 losses[settings.auxiliary] = self._steps[settings.auxiliary](windows)
         self._reach(self.updates + 1)
-        return losses
+        return {name: loss.clone() for name, loss in losses.items()}  # a graph reuses its own
 
     def state(self) -> dict[str, Tensor]:
         state = {"random": self.random.get_state(), "updates": torch.tensor(self.updates)}
