@@ -1,5 +1,6 @@
 """Running one node as a process, so that it has its last word however it ends."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -78,6 +79,7 @@ def _spin(executable: str, stop: StopRequest) -> None:
         executor.add_node(node)
         gc.freeze()  # a full collection over every imported module would hold up the timers
         gc.enable()
+        ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the pages that starting up has freed
         try:
             while not stop:
                 executor.spin_once(POLL_INTERVAL)
