@@ -4,17 +4,15 @@ import os
 import time
 from collections.abc import Callable
 
-import rclpy
 from arepo.msg import Status
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 
 from arepo_ros import topics
 from arepo_ros.graph import Graph
 from arepo_ros.launcher import Launcher
 from arepo_ros.network import local_network, quiet_domain
-from arepo_ros.process import POLL_INTERVAL, StopRequest
+from arepo_ros.process import POLL_INTERVAL, StopRequest, ros_context
 
 STUCK_AFTER = 90.0  # s in which the job got no further
 CLEARING_TIME = 3.0  # s to go on after the job, for the dust to settle and a final scan
@@ -41,7 +39,7 @@ def run_demo(graph: Graph, show: Progress) -> None:
     os.environ.setdefault("ROS_DOMAIN_ID", str(quiet_domain()))
     with (
         StopRequest() as stop,
-        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO),
+        ros_context([]),
         Launcher(graph, log_level="error") as launcher,
     ):
         witness = Witness(graph.namespace)

@@ -5,7 +5,8 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Self
 
@@ -44,6 +45,19 @@ class StopRequest:
             signal.signal(number, handler)
 
 
+@contextmanager
+def ros_context(arguments: list[str] | None = None, domain: int | None = None) -> Iterator[None]:
+    """rclpy without its signal handlers. In Jazzy, `rclpy.init` is no context manager."""
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield
+    finally:
+        rclpy.try_shutdown()
+
+
 def run_node(executable: str) -> int:
     """Spin the class `Node` of arepo_ros.nodes.<executable>, and return the exit code."""
     try:
@@ -63,17 +77,14 @@ def run_node(executable: str) -> int:
 def _spin(executable: str, stop: StopRequest) -> None:
     os.nice(NICENESS.get(executable, 0))
     gc.disable()  # imports leave next to no garbage
-    import rclpy
     from rclpy.executors import SingleThreadedExecutor
-    from rclpy.signals import SignalHandlerOptions
 
     create_executor = SingleThreadedExecutor
     if executable in QUICK:
         with suppress(ModuleNotFoundError):  # early releases of Jazzy lack it
             create_executor = import_module("rclpy.experimental").EventsExecutor
     create_node = import_module(f"arepo_ros.nodes.{executable}").Node
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    with ros_context():
         node = create_node()
         executor = create_executor()
         executor.add_node(node)
@@ -86,5 +97,3 @@ def _spin(executable: str, stop: StopRequest) -> None:
         finally:
             node.close()
             node.destroy_node()
-    finally:
-        rclpy.shutdown()

@@ -90,5 +90,6 @@ def floats(values: np.ndarray) -> array.array:
 
 if __name__ == "__main__":
     os.environ.update(local_network())
-    with suppress(KeyboardInterrupt, ExternalShutdownException), rclpy.init():
+    rclpy.init()
+    with suppress(KeyboardInterrupt, ExternalShutdownException):
         rclpy.spin(OwnSimulator(Workcell.load(sys.argv[1])))

@@ -3,8 +3,7 @@
 import itertools
 import os
 
-import rclpy
-from rclpy.signals import SignalHandlerOptions
+from arepo_ros.process import ros_context
 
 FIRST, COUNT = 215, 18  # above Linux's ephemeral ports, and apart from `quiet_domain`
 _turns = itertools.count(os.getpid())
@@ -18,5 +17,4 @@ def own_ros(*remaps, **parameters):
     """Remaps and parameters reach every node made inside this context."""
     arguments = ["--ros-args", *(word for remap in remaps for word in ("-r", remap))]
     arguments += [word for key, value in parameters.items() for word in ("-p", f"{key}:={value}")]
-    no_handlers = SignalHandlerOptions.NO
-    return rclpy.init(args=arguments, domain_id=next_domain(), signal_handler_options=no_handlers)
+    return ros_context(arguments, next_domain())

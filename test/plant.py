@@ -249,8 +249,11 @@ class Plant(Peer):
 
 @contextmanager
 def ros():
-    with rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO):
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    try:
         yield
+    finally:
+        rclpy.try_shutdown()
 
 
 @contextmanager

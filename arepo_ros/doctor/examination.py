@@ -5,9 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import rclpy
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.signals import SignalHandlerOptions
 
 from arepo_core.errors import InputError
 from arepo_core.model import choose
@@ -20,6 +18,7 @@ from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import OUR_NODES
 from arepo_ros.network import REAL_NAMESPACE, exposure, local_network
 from arepo_ros.node import Level
+from arepo_ros.process import ros_context
 
 MIN_SECONDS, MAX_SECONDS = 1, 600
 
@@ -39,7 +38,7 @@ def examine(
     settings = {"workcell": str(workcell.expanduser()), "use_sim_time": cell.arm.use_sim_time}
     for name, value in settings.items():
         arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
-    with rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO):
+    with ros_context(arguments):
         listener, executor = Listener(), SingleThreadedExecutor()
         executor.add_node(listener)
         listener.gather(executor, seconds)
