@@ -18,9 +18,7 @@ from arepo_core.planning.raster import check_sprayable
 from arepo_core.workcell import Workcell
 from arepo_sim.scenarios import scenario_named
 from arepo_sim.simulator import Simulator
-from arepo_sim.task import Task
-
-REWARD_SCALE = 100  # so that a reward counts in percent
+from arepo_sim.task import REWARD_SCALE, Task
 
 
 class SprayEnv(gymnasium.Env[NDArray, NDArray]):

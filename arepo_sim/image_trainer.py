@@ -19,6 +19,7 @@ from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import settings_for
 from arepo_sim.plant import Plant
 from arepo_sim.practice import Practice
+from arepo_sim.task import REWARD_SCALE
 from arepo_sim.team import Team
 
 SETTINGS: dict[str, Any] = {  # in place of the preset's
@@ -42,7 +43,6 @@ TUNED: dict[str, dict[str, Any]] = {
     "crl-vae": {"discount": 0.5, "actor_every": 1, "update_every": 64},
     "drqv2": {"noise_steps": 160_000},
 }
-REWARD_SCALE = 100
 SHIFT = 0.2  # pixels; one is a whole sigma, which is more than an agent's corrections
 
 

@@ -5,9 +5,11 @@ from torch import Tensor
 
 from arepo_core.control.pilot import Pilot
 from arepo_core.control.tracker import Tracker
+from arepo_core.footprint import shaped
 from arepo_core.methods import Method
 from arepo_sim.plant import Plant
 
+REWARD_SCALE = 100  # for learners that do not normalise rewards, so that they count in percent
 USUAL_COST = 1.3  # volume sprayed for a volume laid, where no guide says better
 ROUGHNESS_FLOOR = 0.03  # of the target
 WASTE_PRICE = 0.12  # metres of roughness that are worth a metre of mean height lost
@@ -53,7 +55,8 @@ class Task:
         error, flow = plant.error, pilot.now.flow
         roughness, material = self._forecast(error)
         plant.move(pilot.steer(action), cell.control.period)
-        deposit = pilot.observe(plant.position, plant.look(), plant.metered_flow())
+        modes = pilot.observe(plant.position, plant.look(), plant.metered_flow())
+        deposit = shaped(pilot.tracker.state.shape, modes)
         used = flow * (cell.spray.placed_flow * cell.control.period / plant.panel.area)
         rougher, more = self._forecast(error + flow[:, None, None] * deposit)
         gain = roughness - rougher + self.waste_price * (material - more - used)

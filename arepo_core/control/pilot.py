@@ -38,13 +38,13 @@ class Pilot:
         return self.steer(action), weights
 
     def observe(self, position: Array, frame: Array, metered_flow: Array) -> Array:
-        """Take in the period's measurements. Returns what it laid at nominal flow."""
+        """Take in the period's measurements. Returns what `Tracker.absorb` does."""
         tracker, start = self.tracker, self.position
         strokes, velocity = reckon(tracker.panel, start, self.now.velocity, self.command, position)
         tracker.arm.learn(self.command, (position - start) / tracker.cell.control.period)
-        deposit = tracker.absorb(strokes, frame, metered_flow)
+        modes = tracker.absorb(strokes, frame, metered_flow)
         self._assess(position, velocity)
-        return deposit
+        return modes
 
     def _assess(self, position: Array, velocity: Array) -> None:
         self.position = position

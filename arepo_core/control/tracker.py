@@ -89,7 +89,7 @@ class Tracker:
     def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> Array:
         """Take in a period: its strokes, its last frame, and its flow in m^3/s.
 
-        Returns what it laid at nominal flow, [jobs, rows, columns] m.
+        Returns what the footprint's modes laid at nominal flow, [jobs, modes, rows, columns] m.
         """
         xp, memory = self.panel.xp, self.memory
         lowest, highest = self.cell.height_range
@@ -101,7 +101,7 @@ class Tracker:
         self.state = self.filter.step(self.state, flat, _flat(frame), meter)
         memory.frames = xp.concatenate([frame[:, None], memory.frames[:, :-1]], 1)
         memory.visibility = 0.8 * memory.visibility + 0.2 * like(frame, seen)
-        return shaped(self.state.shape, modes)
+        return modes
 
     def follow(self, samples: Array) -> None:
         """Move on along the guide by `samples` [jobs]."""

@@ -86,6 +86,8 @@ def _to_onnx(agent: OneAgent, example: Tensor) -> bytes:
 def _difference(agent: OneAgent, graph: bytes, features: np.ndarray) -> float:
     exported = onnxruntime.InferenceSession(graph).run(None, {"features": features})
     expected = [output.numpy() for output in agent(torch.tensor(features))]
-    pairs = zip(exported, expected, strict=True)
-    known = [(ours[~np.isnan(true)], true[~np.isnan(true)]) for ours, true in pairs]
-    return float(np.concatenate([abs(ours - true) / (1 + abs(true)) for ours, true in known]).max())
+    pairs = dict(zip(OUTPUTS, zip(exported, expected, strict=True), strict=True))
+    if agent.method.image_learner:
+        del pairs["window_variance"]  # NaN by design; anywhere else, a NaN fails the check
+    misses = [(abs(ours - true) / (1 + abs(true))).max() for ours, true in pairs.values()]
+    return float(np.max(misses))

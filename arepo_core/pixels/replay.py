@@ -59,10 +59,8 @@ class Replay:
     ) -> None:
         """One step of every lane, with the frames that it led to. A time limit is not terminal."""
         ages = self.ages[self._slots(self._all, self.written - 1)] + 1
-        slots, scaled = (
-            self._write(frames, numbers, self._all),
-            self.settings.reward_scale * rewards,
-        )
+        slots = self._write(frames, numbers, self._all)
+        scaled = self.settings.reward_scale * rewards
         self.actions[self._tensor(slots)] = actions.to(self.actions)
         self.ages[slots], self.terminal[slots], self.rewards[slots] = ages, terminal, scaled
 
