@@ -19,8 +19,7 @@ def job_metrics(
     """The paper's metrics and the acceptance figures, over the cells to be sprayed.
 
     `surface` and `substrate` are heightmaps after and before the job, and `sprayed` is the volume
-    that left the nozzle, in m^3. Thickness counts from z = 0 when filling to a level, and from
-    the substrate when laying a layer.
+    that left the nozzle, in m^3. Heights count from z = 0, and thickness from the substrate.
     """
     mask, target = cell.surface.mask, cell.surface.target_thickness
     after, before = (np.asarray(heights, float)[mask] for heights in (surface, substrate))
@@ -33,6 +32,8 @@ def job_metrics(
         "rt_mm": float(1e3 * np.ptp(error)),
         "waste_percent": float(100 * (float(sprayed) - useful) / wanted),
         "in_tolerance_percent": float(100 * np.mean(abs(error) <= cell.surface.tolerance)),
-        "mean_thickness_mm": float(1e3 * (target + error.mean())),
-        "min_thickness_mm": float(1e3 * (target + error.min())),
+        "mean_thickness_mm": float(1e3 * (after - before).mean()),
+        "min_thickness_mm": float(1e3 * (after - before).min()),
+        "mean_height_mm": float(1e3 * after.mean()),
+        "min_height_mm": float(1e3 * after.min()),
     }

@@ -125,7 +125,14 @@ class Nozzle(Section):
     max_acceleration: Positive  # m/s^2
     overtravel: Annotated[Number, Field(ge=0)]  # m beyond the edges
     standoff: Positive  # m above z = 0
-    max_tilt: Annotated[Positive, Field(le=1)] = 0.15  # rad from the attitude at `start`
+    max_tilt: Annotated[Positive, Field(le=1)] = 0.15  # rad from the surface's normal
+    axis: tuple[Number, Number, Number] = (0.0, 0.0, 1.0)  # of the jet, in the pose's frame
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any(self.axis):
+            raise ValueError("axis must be the jet's direction, such as [0, 0, 1]")
+        return self
 
 
 class Control(Section):
@@ -225,9 +232,12 @@ class Workcell(Section):
 
     @property
     def height_range(self) -> tuple[float, float]:
-        """The lowest and highest z that can be surface, in m."""
-        target = self.surface.target_thickness
-        return self.camera.height_range or (-target, 3 * target)
+        """The lowest and highest z that can be surface, in m.
+
+        Rock may stand as far out as the nozzle, and fall back as far.
+        """
+        reach = max(self.nozzle.standoff, 3 * self.surface.target_thickness)
+        return self.camera.height_range or (-reach, reach)
 
     @property
     def fence(self) -> tuple[tuple[float, float], tuple[float, float]]:

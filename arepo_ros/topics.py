@@ -9,7 +9,7 @@ from geometry_msgs.msg import PoseStamped, TwistStamped
 from nav_msgs.msg import Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
-from std_msgs.msg import Bool, Float64, Header
+from std_msgs.msg import Bool, Float64, Header, String
 from visualization_msgs.msg import MarkerArray
 
 
@@ -35,6 +35,7 @@ LEFT_INFO = Topic("left/camera_info", CameraInfo)
 RIGHT_INFO = Topic("right/camera_info", CameraInfo)
 DEPTH_INFO = Topic("depth/camera_info", CameraInfo)
 HEIGHTMAP = Topic("heightmap", Image, depth=4)
+CAMERA_FAULT = Topic("camera/fault", String)  # why no heightmap can be trusted; else empty
 POSE = Topic("nozzle/pose", PoseStamped, depth=20)
 FLOW = Topic("spray/flow", Float64, depth=10)
 TWIST = Topic("nozzle/cmd_vel", TwistStamped, depth=10)

@@ -5,3 +5,9 @@ float32 progress                 # 0 to 1
 bool done
 string problem                   # why there can be no decision; empty if there can
 bool blind                       # too uncertain to spray on until the dust has settled
+float64 arm_speed                # the Status.arm_speed that the estimator has planned for
+string objection                 # why `start` must refuse the surface as it is now
+string fault                     # the evidence contradicts the description: stop
+string notice                    # what the job goes on without
+string verdict                   # of the inspection; empty until there is one
+string finding                   # the verdict's cause and place

@@ -9,6 +9,7 @@ class State(StrEnum):
     READY = "ready"
     APPROACHING = "approaching"
     SPRAYING = "spraying"
+    INSPECTING = "inspecting"
     PAUSED = "paused"
     DONE = "done"
     FAULT = "fault"

@@ -1,0 +1,157 @@
+"""The verdict on a finished layer. It rests on what the camera saw, and never on the estimate."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.metrics import goal_surface
+from arepo_core.workcell import Workcell
+
+SETTLING_TIME = 0.5  # s after the last material has landed, before a frame counts
+MIN_SIGHTINGS = 3  # that agree; dust that reads as surface does not hold still for so many
+MAX_SIGHTINGS = 64
+PRECISION = 0.06  # of the tolerance: the deviation to which a cell's height is averaged
+SLACK = 0.25  # of the tolerance: by how much an accepted cell might truly lie beyond it
+CONFIDENCE = 3.0  # deviations
+CHANGE = 3.5  # deviations of a frame, beyond which a sighting is not of the same height
+REPLACED = 0.9  # share of the cells that must have changed, for another panel
+WATCH_TIME = 120.0  # s for which newer views still count
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    UNVERIFIED = "unverified"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+
+
+def place(cell: Workcell, scores: NDArray) -> str:
+    """Where the highest of `scores` [rows, columns] lies, in words."""
+    row, column = np.unravel_index(np.nanargmax(scores), scores.shape)
+    return f"x = {cell.surface.x[column]:.2f} m, y = {cell.surface.y[row]:.2f} m"
+
+
+def centre(cells: NDArray[np.bool_]) -> NDArray:
+    """Scores for `place` that are highest at the marked cell nearest to the middle of them all."""
+    rows, columns = np.indices(cells.shape)
+    distance = np.hypot(rows - rows[cells].mean(), columns - columns[cells].mean())
+    return np.where(cells, -distance, -np.inf)
+
+
+def judge(
+    cell: Workcell, heights: NDArray, substrate: NDArray, doubt: NDArray | float = 0.0
+) -> Judgement:
+    """Maps are [rows, columns] in m, NaN where unseen. `doubt` is how far a height may be off."""
+    surface = cell.surface
+    mask, tolerance = surface.mask, surface.tolerance
+    goal = goal_surface(cell, substrate if surface.mode == "layer" else np.nan_to_num(substrate))
+    error = np.where(mask, heights - goal, np.nan)
+    beyond = np.maximum(doubt - SLACK * tolerance, 0.0)  # what the slack does not cover
+    failed = abs(error) > tolerance + beyond
+    if failed.any():
+        worst = np.where(failed, abs(error), 0.0)
+        off = 1e3 * error.flat[worst.argmax()]
+        return Judgement(
+            Verdict.REJECTED,
+            f"{(failed & (error < 0)).sum()} of {mask.sum()} cells are too thin and "
+            f"{(failed & (error > 0)).sum()} too thick; the worst is {abs(off):.1f} mm too "
+            f"{'thin' if off < 0 else 'thick'} at {place(cell, worst)}",
+        )
+    for cells, cause in (
+        (np.isnan(heights), "were not seen after the last material landed"),
+        (np.isnan(goal), "were not seen before spraying, so their thickness is unknown"),
+        (abs(error) > tolerance - beyond, "were not seen sharply enough to judge"),
+    ):
+        if (unsure := cells & mask).any():
+            where = place(cell, centre(unsure))
+            reason = f"{unsure.sum()} of {mask.sum()} cells {cause}, around {where}"
+            return Judgement(Verdict.UNVERIFIED, reason)
+    farthest = 1e3 * np.nanmax(abs(error))
+    return Judgement(
+        Verdict.ACCEPTED,
+        f"every cell was seen within {1e3 * tolerance:g} mm of the target; the worst is "
+        f"{farthest:.1f} mm off at {place(cell, abs(error))}",
+    )
+
+
+class Inspection:
+    """Builds the newest clear view of each cell, from the frames taken after `landed`, in s.
+
+    A cell's height is the mean of its latest sightings. A few in a row that agree with each other
+    and not with that mean replace it, so a slab that falls is seen at once, and dust never is.
+    `substrate` [rows, columns] is the first scan, in m, NaN where it showed nothing.
+    """
+
+    def __init__(self, cell: Workcell, substrate: NDArray, landed: float) -> None:
+        self.cell, self.substrate, self.landed = cell, substrate, landed
+        self.frames = 0
+        self.replaced = False  # the camera now looks at another panel
+        shape, self._mask = cell.surface.shape, cell.surface.mask
+        self._mean, self._count = np.zeros(shape), np.zeros(shape)
+        self._rival, self._rival_count = np.zeros(shape), np.zeros(shape)
+        self._last = np.full(shape, np.nan)
+        self._noise = cell.camera.noise
+
+    def add(self, stamp: float, frame: NDArray) -> None:
+        """`frame` is [rows, columns] in m, NaN where unseen."""
+        if self.replaced or not SETTLING_TIME <= stamp - self.landed <= WATCH_TIME:
+            return
+        seen = np.isfinite(frame) & self._mask
+        frame = np.where(seen, frame, np.nan)
+        known = seen & (self._count >= MIN_SIGHTINGS)
+        moved = abs(frame - self._mean)[known] > self.cell.surface.target_thickness / 3
+        if known.sum() > self._mask.sum() / 2 and moved.mean() > REPLACED:
+            self.replaced = True
+            return
+        self.frames += 1
+        self._measure_noise(frame)
+        gate = CHANGE * self._noise
+        agrees = abs(frame - self._mean) <= gate * np.sqrt(1 + 1 / self._count.clip(min=1))
+        agrees &= self._count > 0
+        self._count = np.minimum(self._count + agrees, max(self._wanted, self._count.max()))
+        self._mean += np.where(agrees, frame - self._mean, 0.0) / self._count.clip(min=1)
+
+        differs = seen & ~agrees
+        backs = differs & (abs(frame - self._rival) <= math.sqrt(2) * gate)
+        self._rival_count = np.where(seen, differs + backs * self._rival_count, self._rival_count)
+        self._rival += np.where(differs, frame - self._rival, 0.0) / self._rival_count.clip(min=1)
+        wins = self._rival_count >= np.minimum(self._count + 1, MIN_SIGHTINGS)
+        self._mean[wins], self._count[wins] = self._rival[wins], self._rival_count[wins]
+        self._rival_count[wins] = 0
+
+    @property
+    def heights(self) -> NDArray:
+        """[rows, columns] m; NaN where too few frames showed the cell."""
+        return np.where(self._count >= MIN_SIGHTINGS, self._mean, np.nan)
+
+    @property
+    def lacking(self) -> NDArray:
+        """[rows, columns] how many more sightings each cell should have."""
+        return (self._wanted - self._count).clip(min=0) * self._mask
+
+    def judgement(self, offset: float = 0.0) -> Judgement:
+        """`offset` is how far the camera may have moved since the first scan, in m."""
+        deviation = self._noise / np.sqrt(self._count.clip(min=1))
+        return judge(self.cell, self.heights, self.substrate, CONFIDENCE * deviation + offset)
+
+    @property
+    def _wanted(self) -> int:
+        sightings = (self._noise / (PRECISION * self.cell.surface.tolerance)) ** 2
+        return int(np.clip(sightings, MIN_SIGHTINGS + 1, MAX_SIGHTINGS))
+
+    def _measure_noise(self, frame: NDArray) -> None:
+        """The camera may be noisier than described, or better."""
+        changes = abs(frame - self._last)
+        changes = changes[np.isfinite(changes)]
+        if len(changes) >= min(30, self._mask.sum()):
+            measured = 1.05 * float(np.median(changes))  # a normal deviation, from differences
+            self._noise += 0.5 * (max(measured, self.cell.camera.noise / 2) - self._noise)
+        self._last = np.where(np.isnan(frame), self._last, frame)
