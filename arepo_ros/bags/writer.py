@@ -186,4 +186,4 @@ def _encode(items: Iterable[Any]) -> bytes:
     builder = RecordBuilder()
     for item in items:
         item.write(builder)
-    return builder.end()
+    return bytes(builder.end())
