@@ -81,7 +81,7 @@ def read_depth(image: Image | CompressedImage) -> NDArray[np.float32]:
 
 
 def read_heightmap(image: Image, cell: Workcell) -> NDArray[np.float32]:
-    """[rows, columns] in m, NaN where unseen or outside what can be surface."""
+    """[rows, columns] in m, NaN where unseen. What cannot be surface is left for the job."""
     if image.header.frame_id not in (FRAME, ""):
         raise InputError(f"it is in frame {image.header.frame_id!r}, not {FRAME}")
     rows, columns = cell.surface.shape
@@ -90,8 +90,7 @@ def read_heightmap(image: Image, cell: Workcell) -> NDArray[np.float32]:
             f"it has {image.width} x {image.height} cells, and the workcell {columns} x {rows}"
         )
     heights = read_pixels(image, ("32FC1",))[..., 0].astype(np.float32)
-    lowest, highest = cell.height_range
-    heights[(heights < lowest) | (heights > highest)] = np.nan
+    heights[np.isinf(heights)] = np.nan
     return heights
 
 

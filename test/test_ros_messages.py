@@ -26,11 +26,11 @@ def test_colour_is_read_as_grey():
     assert images.read_grey(image).tolist() == [[1, 5]]
 
 
-def test_a_heightmap_keeps_its_rows_and_loses_what_cannot_be_surface():
+def test_a_heightmap_keeps_its_rows_and_what_stands_outside_the_range():
     heights = np.linspace(0, 0.05, 1024, dtype=np.float32).reshape(32, 32)
-    heights[0, :3] = np.inf, 0.9, np.nan
+    heights[0, :3] = np.inf, np.nan, 0.9
     read = images.read_heightmap(images.to_image(heights, "32FC1", to_header(1.0)), CELL)
-    assert np.isnan(read[0, :3]).all()
+    np.testing.assert_allclose(read[0, :3], [np.nan, np.nan, 0.9])
     np.testing.assert_array_equal(read[1:], heights[1:])
 
 
