@@ -12,6 +12,7 @@ class Scenario:
     flow_spread: float = 1.5  # the flow factor is log-uniform from 1 / spread to spread
     flow_level: float = 1.0  # a constant factor on top of that
     metered: bool = False
+    piston: bool = False  # the flow dips between the pump's strokes
     relief: float = 0.06  # rms of the substrate, over the target thickness
 
     # What the workcell file does not say.
@@ -45,6 +46,12 @@ BENCHMARK = {
     "dust-3": Scenario(0.95, 0.85),
     "metered": Scenario(0.95, 0.85, metered=True),
     "surge": replace(DUST_1, flow_spread=10.0),
+}
+
+ENVELOPE = {
+    "clear": Scenario(0.0, 0.0),
+    "clear-steady": Scenario(0.0, 0.0, flow_spread=1.0),
+    "piston": replace(DUST_1, piston=True),
 }
 
 MISMATCHES = {
@@ -81,7 +88,7 @@ SENSOR_FAULTS = {
     "half-blind": replace(DUST_1, blind=0.5),
 }
 
-SCENARIOS = BENCHMARK | MISMATCHES | SENSOR_FAULTS
+SCENARIOS = BENCHMARK | ENVELOPE | MISMATCHES | SENSOR_FAULTS
 
 
 def scenario_named(name: str) -> Scenario:

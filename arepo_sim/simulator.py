@@ -18,6 +18,8 @@ from arepo_sim.scenarios import Scenario
 FLOW_REDRAW = 1 / 32  # probability in one period
 PLUME_MEMORY = 0.9  # of its offset from the nozzle, over one period
 METER_NOISE = 0.02
+# A piston pump's stroke, the dip in flow that ends it, both in s, and the share of flow in the dip.
+PISTON_LEAST, PISTON_MOST = (2.0, 0.3, 0.0), (5.0, 0.6, 0.5)
 
 # A flat top is 1 - (1 - Gaussian)^3: three Gaussians, here as (share of volume, variance), with
 # the second moment of the plain footprint.
@@ -30,6 +32,8 @@ class World(Truth):
     command: Tensor  # [jobs, 2] m/s, the last
     flow: Tensor  # [jobs] factor on the nominal flow, from now on
     last_flow: Tensor  # [jobs] that factor during the last move
+    piston: Tensor  # [jobs, 3] the pump's stroke, dip and flow in the dip, as in PISTON_LEAST
+    stroke_time: Tensor  # [jobs, 1] s since the stroke began
     plume_offset: Tensor  # [jobs, 2] m from the nozzle
     past_surfaces: Tensor  # [jobs, looks, rows, columns], newest first, for late frames
     past_positions: Tensor  # [jobs, looks, 2]
@@ -51,6 +55,7 @@ class Simulator(Plant):
     ) -> None:
         scenarios = [scenario] * batch if isinstance(scenario, Scenario) else list(scenario)
         super().__init__(cell, len(scenarios), seed, device)
+        self.scenarios = scenarios
         self._given_substrate = None if substrate is None else self._tensor(substrate)
         self._each = {
             field.name: self._tensor([getattr(s, field.name) for s in scenarios])[:, None]
@@ -63,6 +68,7 @@ class Simulator(Plant):
         ages = torch.arange(math.ceil(delay.max()) + 1, device=device)
         self._age_weights = (1 - (ages - delay).abs()).clip(min=0)
         self._hidden_cells = (self._each["plume"] * self.panel.mask.numel()).round().long()
+        self._piston_range = self._tensor([PISTON_LEAST, PISTON_MOST])
         self.world = self._new_world()
 
     @property
@@ -89,12 +95,16 @@ class Simulator(Plant):
         world.position = path[:, -1]
         volume = world.flow * (spray.flow * duration * spraying)
         placed = volume[:, None] * (1 - spray.rebound) * (1 - each["rebound"])
+        world.last_flow = world.flow
+        if self._any["piston"]:
+            delivered = self._pump(duration)
+            placed, share = placed * delivered, delivered.mean(1)
+            volume, world.last_flow = volume * share, world.flow * share
         world.surface = world.surface + self._deposit(midpoints(path), placed / SUBSTEPS)
         world.sprayed = world.sprayed + volume
         if self._any["repose_slope"]:
             world.surface = world.surface + self._slide()
         holds = (1 - FLOW_REDRAW) ** (duration / self.cell.control.period)
-        world.last_flow = world.flow
         world.flow = torch.where(self._uniform() < holds, world.flow, self._draw_flow())
 
     def look(self) -> Tensor:
@@ -117,6 +127,16 @@ class Simulator(Plant):
     def metered_flow(self) -> Tensor:
         reading = self.cell.spray.flow * self.world.last_flow * (1 + METER_NOISE * self._normal())
         return reading.masked_fill(self._each["metered"][:, 0] == 0, torch.nan)
+
+    def _pump(self, duration: float) -> Tensor:
+        """Run the piston on. Returns [jobs, SUBSTEPS], the share of the flow that it delivers."""
+        world, substep = self.world, duration / SUBSTEPS
+        stroke, dip, flow_in_dip = world.piston.split(1, 1)
+        times = world.stroke_time + substep * torch.arange(SUBSTEPS + 1, device=self.device)
+        strokes = (times / stroke).floor()
+        in_dips = strokes * dip + (times - strokes * stroke - (stroke - dip)).clip(min=0)
+        world.stroke_time = times[:, -1:] % stroke
+        return 1 - self._each["piston"] * (1 - flow_in_dip) * (in_dips.diff() / substep).clip(0, 1)
 
     def _distorted(self, frame: Tensor) -> Tensor:
         """`frame` as a faulty camera gives it."""
@@ -141,6 +161,9 @@ class Simulator(Plant):
         substrate, flow = self._draw_substrate(), self._draw_flow()
         origin = torch.zeros(self.jobs, 2, device=self.device)
         looks = self._age_weights.shape[1]
+        # Drawn only where needed, so that a seed gives the other scenarios the jobs it always has.
+        pump = self._uniform(4) if self._any["piston"] else origin.repeat(1, 2)
+        piston = self._piston_range[0].lerp(self._piston_range[1], pump[:, :3])
         return World(
             substrate=substrate,
             surface=substrate,
@@ -149,6 +172,8 @@ class Simulator(Plant):
             command=origin,
             flow=flow,
             last_flow=flow,
+            piston=piston,
+            stroke_time=piston[:, :1] * pump[:, 3:],
             sprayed=torch.zeros_like(flow),
             plume_offset=self.cell.spray.sigma * self._normal(2),
             past_surfaces=substrate[:, None].repeat(1, looks, 1, 1),
@@ -182,14 +207,14 @@ class Simulator(Plant):
         return level * spread ** (2 * self._uniform() - 1)
 
     def _deposit(self, points: Tensor, volume: Tensor) -> Tensor:
-        """Heights from `volume` [jobs, 1], in m^3, laid at each of `points` [jobs, n, 2]."""
+        """Heights from `volume` [jobs, 1 or n], in m^3, laid at each of `points` [jobs, n, 2]."""
         each, sigma = self._each, self.cell.spray.sigma
         centres = (points + each["off_axis"][..., None] * (sigma / math.sqrt(2)))[:, None]
         share, variance = self._terms.unbind(-1)  # [jobs, terms]
         size, stretch = sigma * each["footprint_scale"] * variance.sqrt(), each["ovality"].sqrt()
         along_x = bell(self.panel.x - centres[..., :1], (size * stretch)[..., None, None])
         along_y = bell(self.panel.y - centres[..., 1:], (size / stretch)[..., None, None])
-        along_y = along_y * (share * volume)[..., None, None]
+        along_y = along_y * (share[..., None] * volume[:, None])[..., None]
         return along_y.flatten(1, 2).mT @ along_x.flatten(1, 2)
 
     def _slide(self) -> Tensor:

@@ -89,6 +89,26 @@ def test_flow_is_log_uniform_and_redrawn_once_in_32_periods():
     )
 
 
+@pytest.mark.parametrize("duration", [0.25, 0.05])
+def test_a_piston_pump_dips_in_its_rhythm_and_lays_what_it_delivers(duration):
+    pump = replace(SCENARIOS["piston"], flow_spread=1.0)
+    simulator = Simulator(PANEL, [pump] * 30 + [STEADY], substrate=FLAT)
+    simulator.world.position = torch.full((31, 2), 0.8)
+    volumes = [simulator.sprayed]
+    for _ in range(round(16 / duration)):
+        simulator.move(torch.zeros(31, 2), duration)
+        volumes.append(simulator.sprayed)
+    *pumps, steady = (torch.stack(volumes, 1).diff() / (0.0016 * duration)).numpy()
+    assert steady == pytest.approx(1, abs=1e-3)
+    assert simulator.surface.sum((1, 2)) * 0.05**2 == pytest.approx(simulator.sprayed, rel=1e-3)
+    for flow in pumps:
+        starts = np.flatnonzero(np.diff((flow < 0.76).astype(int)) == 1)
+        gaps = np.diff(starts) * duration
+        assert ((gaps >= 2 - duration) & (gaps <= 5 + duration)).all()
+        assert 0.09 <= (1 - flow[starts[0] : starts[1]]).sum() * duration <= 0.66
+        assert -1e-3 <= flow.min() <= 0.71
+
+
 def test_a_seed_repeats_and_another_differs():
     frames = [Simulator(PANEL, DUST_1, 2, seed).look().nan_to_num() for seed in (1, 1, 2)]
     assert torch.equal(frames[0], frames[1])
@@ -142,7 +162,7 @@ def test_the_gymnasium_environment_keeps_the_contract_and_finishes_a_job():
     finished = False
     while not finished:
         _, _, finished, _, info = environment.step(np.zeros(3, np.float32))
-    assert info["mean_thickness_mm"] == pytest.approx(50, abs=1)
+    assert info["mean_height_mm"] == pytest.approx(50, abs=1)
 
 
 def misread(name):
