@@ -1,11 +1,13 @@
 """The `arepo` command: gathers the subcommands, and turns what a user can mend into one line."""
 
 import argparse
+import functools
 import os
 import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import tyro
 
@@ -80,7 +82,26 @@ def _dispatch(prog: str, group: Group, words: list[str]) -> None:
     if isinstance(chosen, Group):
         _dispatch(prog, chosen, words[1:])
     else:
-        tyro.cli(chosen, prog=prog, args=words[1:], config=(tyro.conf.FlagCreatePairsOff,))
+        command = _with_checked_paths(chosen)
+        tyro.cli(command, prog=prog, args=words[1:], config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def _with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
+    """So that no command starts its work with a path that it could never open."""
+
+    @functools.wraps(command)
+    def checked(*positional: object, **named: object) -> None:
+        command(*map(_checked, positional), **{name: _checked(named[name]) for name in named})
+
+    return checked
+
+
+def _checked(argument: object) -> object:
+    from arepo_core.files import user_path  # here, as `--help` does without pydantic
+
+    if isinstance(argument, tuple):
+        return tuple(map(_checked, argument))
+    return user_path(argument) if isinstance(argument, Path) else argument
 
 
 def _fail(message: str, code: int) -> int:

@@ -1,5 +1,7 @@
 """Reading the files that users write, and finding the files that ship with the package."""
 
+import errno
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +13,25 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from arepo_core.errors import InputError
 
 MAX_YAML_BYTES = 256_000
+MAX_QUOTED = 200  # characters of a path in a message
+
+
+def user_path(path: str | Path) -> Path:
+    """`path` with its `~` expanded. It need not exist. Raises InputError if it never could."""
+    try:
+        expanded = Path(path).expanduser()
+        Path(os.path.realpath(expanded)).stat()
+    except RuntimeError:
+        cause = f"there is no home folder for {Path(path).parts[0]}"
+    except ValueError:
+        cause = "it holds a character that no file name can, such as a NUL"
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENAMETOOLONG):
+            return expanded  # whoever opens it can say what it was wanted for
+        cause = os.strerror(error.errno)
+    else:
+        return expanded
+    raise InputError(f"cannot use the path {str(path)[:MAX_QUOTED]!r}: {cause}")
 
 
 def _plain(data: bytes) -> Any:
@@ -25,7 +46,7 @@ def read_yaml(
     With `head_only`, `parse` is given the start of a file that would otherwise be too long.
     """
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             data = file.read(MAX_YAML_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_yaml
+from arepo_core.files import read_yaml, user_path
 from arepo_core.workcell import Workcell
 
 Settings = Mapping[str, Mapping[str, object]]
@@ -44,7 +44,7 @@ def write_workcell(source: str | Path, target: str | Path, settings: Settings) -
             if section.get(key) != value:
                 section[key] = value
     try:
-        real = Path(target).expanduser().resolve()
+        real = user_path(target).resolve()
         with tempfile.TemporaryDirectory(dir=real.parent, prefix=".") as folder:
             draft = Path(folder) / real.name
             with draft.open("wb") as file:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 
 
 def read_grey(path: Path, what: str) -> NDArray[np.uint8]:
@@ -47,7 +48,7 @@ def read_heightmap(path: Path) -> NDArray[np.float32]:
 
 def _read(path: Path, what: str) -> np.ndarray:
     try:
-        data = path.expanduser().read_bytes()
+        data = user_path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
     image: np.ndarray | None

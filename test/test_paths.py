@@ -1,0 +1,69 @@
+"""Paths that no file could have, given to every command and to the readers behind them."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+
+from arepo_cli.main import COMMANDS, Group, main
+from arepo_core import InputError, Workcell
+from arepo_core.files import shipped, user_path
+from arepo_core.perception.camera import Calibration
+from arepo_core.perception.image_files import read_depth
+
+IMPOSSIBLE = {
+    "~nosuchuser/x": "no home folder for ~nosuchuser",
+    "a\0b": "NUL",
+    "x" * 5000: "too long",
+    "loop/x": "symbolic links",
+}
+each_path = pytest.mark.parametrize(
+    ("path", "cause"), IMPOSSIBLE.items(), ids=list(IMPOSSIBLE.values())
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("loop").symlink_to("loop")
+
+
+def command_lines(group=COMMANDS, words=()):
+    """A line for each path of each command, with None in its place."""
+    for name, command in group.commands.items():
+        if isinstance(command, Group):
+            yield from command_lines(command, (*words, name))
+            continue
+        options = inspect.signature(command).parameters.values()
+        for path in (each for each in options if "Path" in str(each.annotation)):
+            line = [*words, name]
+            for each in options:
+                if each is path or each.default is each.empty:
+                    flag = f"--{each.name.replace('_', '-')}"
+                    line += [flag] * ("Positional" not in str(each.annotation))
+                    line.append(None if each is path else "x")
+            yield line
+
+
+@each_path
+def test_every_path_of_every_command_is_checked_before_any_work(path, cause, capsys):
+    lines = list(command_lines())
+    assert len(lines) > 30
+    for line in lines:
+        assert main([word or path for word in line]) == 2, line
+        out, error = capsys.readouterr()
+        assert (out, error.count("\n"), cause in error) == ("", 1, True), line
+    assert [each.name for each in Path().iterdir()] == ["loop"]
+
+
+@each_path
+@pytest.mark.parametrize("read", [Workcell.load, Calibration.load, read_depth])
+def test_the_readers_name_the_cause(read, path, cause):
+    with pytest.raises(InputError, match=cause):
+        read(Path(path))
+
+
+def test_the_home_folder_is_expanded_and_a_new_path_passes(monkeypatch):
+    monkeypatch.setenv("HOME", str(shipped("config")))
+    assert Workcell.load("~/panel.yaml").surface.width == 1.6
+    assert user_path("~/new/file") == shipped("config/new/file")
