@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PIP_INSTALL := $(BIN)/pip install -qq --constraint constraints.txt
 
 # The ROS wheels mark a Python whose library path is set; .venv's must set its own.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
@@ -10,12 +11,13 @@ unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
 setup: $(INSTALLED)
 
 # An editable install still copies the messages, scripts and launch files.
-$(INSTALLED): pyproject.toml setup.py CMakeLists.txt package.xml scripts/node \
+# The pip that comes with Python may be too old to pin an isolated build.
+$(INSTALLED): constraints.txt pyproject.toml setup.py CMakeLists.txt package.xml scripts/node \
 		$(wildcard msg/*.msg pip_messages/*/*/* launch/*.py config/* models/*/*)
 	scripts/system-packages $(PYTHON)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev,pixels]'
+	$(PIP_INSTALL) --upgrade pip
+	$(PIP_INSTALL) --build-constraint constraints.txt --editable '.[dev,pixels]'
 	touch $@
 
 demo: setup
