@@ -11,7 +11,7 @@ from rclpy.node import Node
 from arepo_ros import topics
 from arepo_ros.graph import Graph
 from arepo_ros.launcher import Launcher
-from arepo_ros.network import local_network, quiet_domain
+from arepo_ros.network import MIDDLEWARE, announce, is_open, quiet_domain
 from arepo_ros.process import POLL_INTERVAL, StopRequest, ros_context
 
 STUCK_AFTER = 90.0  # s in which the job got no further
@@ -34,7 +34,9 @@ class Witness(Node):
 
 def run_demo(graph: Graph, show: Progress) -> None:
     """Start the graph, watch its job to the end, and stop it."""
-    os.environ.update(local_network())
+    if not is_open():
+        os.environ.pop(MIDDLEWARE, None)  # there is no driver whose middleware we must share
+    announce()
     # Local discovery reaches only a domain's first few dozen processes: take a quiet one.
     os.environ.setdefault("ROS_DOMAIN_ID", str(quiet_domain()))
     with (

@@ -10,7 +10,7 @@ from launch_ros.actions import Node
 
 from arepo_core.files import shipped
 from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, node_environment
-from arepo_ros.network import local_network
+from arepo_ros.network import announce, local_network
 from arepo_ros.process import REFUSED
 
 
@@ -22,6 +22,7 @@ def describe(
     def start(context: Any) -> list[Action]:
         values = context.launch_configurations
         graph = build(values)
+        announce()
         return _nodes(graph) + ([_rviz(graph)] if is_on(values["rviz"]) else [])
 
     rviz = switch("rviz", "Also start rviz2.")

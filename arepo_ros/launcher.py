@@ -16,7 +16,7 @@ from setproctitle import setproctitle
 
 from arepo_core.errors import InputError
 from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
-from arepo_ros.network import exposure
+from arepo_ros.network import announce
 from arepo_ros.process import POLL_INTERVAL, REFUSED, STOP_SIGNALS, StopRequest, run_node
 
 EXIT_TIMEOUT = 5.0  # s for the nodes to end by themselves
@@ -125,8 +125,7 @@ class Launcher:
 
 def run_until_stopped(graph: Graph) -> None:
     """Run the graph until a signal asks this process to stop."""
-    if warning := exposure():
-        print(f"arepo: {warning}", file=sys.stderr)
+    announce()
     import_module("arepo_ros.messages")  # once, for all the forks; rclpy would start threads
     with StopRequest() as stop, Launcher(graph) as launcher:
         while not stop:

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Self
 
 from arepo_core.errors import InputError
+from arepo_ros.network import announce, check_sockets, local_network
 
 # Ctrl-Z is among them because a suspended controller would leave the valve as it was.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
@@ -47,10 +48,14 @@ class StopRequest:
 
 @contextmanager
 def ros_context(arguments: list[str] | None = None, domain: int | None = None) -> Iterator[None]:
-    """rclpy without its signal handlers. In Jazzy, `rclpy.init` is no context manager."""
+    """rclpy on our network and without its signal handlers.
+
+    In Jazzy, `rclpy.init` is no context manager.
+    """
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
+    os.environ.update(local_network())
     rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield
@@ -75,6 +80,8 @@ def run_node(executable: str) -> int:
 
 
 def _spin(executable: str, stop: StopRequest) -> None:
+    if PARENT_VARIABLE not in os.environ:  # a launcher speaks for all its nodes
+        announce()
     os.nice(NICENESS.get(executable, 0))
     gc.disable()  # imports leave next to no garbage
     from rclpy.executors import SingleThreadedExecutor
@@ -92,6 +99,7 @@ def _spin(executable: str, stop: StopRequest) -> None:
         gc.enable()
         ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the pages that starting up has freed
         try:
+            check_sockets()  # before any request is served
             while not stop:
                 executor.spin_once(POLL_INTERVAL)
         finally:

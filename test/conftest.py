@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from arepo_ros.network import NETWORK_SETTINGS, quiet_domain
+from arepo_ros.network import MIDDLEWARE, NETWORK_SETTINGS, SETTING, local_network, quiet_domain
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,9 +14,10 @@ def private_ros_network():
     if str(domain) == os.environ.get("ROS_DOMAIN_ID"):
         domain += 1
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as logs:
-        for name in NETWORK_SETTINGS:
+        for name in (SETTING, MIDDLEWARE, *NETWORK_SETTINGS):
             patch.delenv(name, raising=False)
-        patch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+        for name, value in local_network().items():
+            patch.setenv(name, value)
         patch.setenv("ROS_DOMAIN_ID", str(domain))
         patch.setenv("ROS_LOG_DIR", logs)
         patch.setenv("ROS_HOME", logs)

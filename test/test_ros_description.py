@@ -12,7 +12,6 @@ from arepo_cli.main import main
 from arepo_core.files import shipped
 from arepo_core.model import Model
 from arepo_ros.graph import demo_graph, real_graph, training_graph
-from arepo_ros.network import PROFILE, RANGE, exposure, local_network
 
 ROOT = Path(__file__).resolve().parents[1]
 PANEL = shipped("config/panel.yaml")
@@ -37,17 +36,6 @@ def test_every_executable_has_a_module(tmp_path):
     nodes = demo_graph(PANEL).nodes + training_graph(PANEL, tmp_path).nodes
     installed = {path.stem for path in (ROOT / "arepo_ros/nodes").glob("[a-z]*.py")}  # by CMake
     assert {node.executable for node in nodes} <= installed
-
-
-def test_traffic_stays_local_unless_the_user_says_otherwise(monkeypatch):
-    monkeypatch.delenv(RANGE)
-    assert Path(local_network()[PROFILE]).is_file()
-    assert not exposure()
-    monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp")
-    assert local_network() == {RANGE: "LOCALHOST"}
-    monkeypatch.setenv(RANGE, "SUBNET")
-    assert local_network() == {}
-    assert "SUBNET" in exposure()
 
 
 def test_sim_time_reaches_every_node_but_not_the_demos(tmp_path):

@@ -16,7 +16,7 @@ from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener
 from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import OUR_NODES
-from arepo_ros.network import REAL_NAMESPACE, exposure, local_network
+from arepo_ros.network import HOW_TO_OPEN, REAL_NAMESPACE, local_network, notice
 from arepo_ros.node import Level
 from arepo_ros.process import ros_context
 
@@ -32,7 +32,7 @@ def examine(
     if save and save.exists():  # the bare surface cannot be scanned again once it is sprayed
         raise InputError(f"{save} exists; --save needs a new folder")
     cell = Workcell.load(workcell)
-    exposed = exposure()  # before our own settings can pass for the user's
+    about_network = notice()  # before our own settings take the place of the user's
     os.environ.update(local_network())
     arguments = ["--ros-args", "-r", f"__ns:={REAL_NAMESPACE}", "--log-level", "error"]
     settings = {"workcell": str(workcell.expanduser()), "use_sim_time": cell.arm.use_sim_time}
@@ -43,12 +43,9 @@ def examine(
         executor.add_node(listener)
         listener.gather(executor, seconds)
         findings = [check_model(cell, model, method), *check_live(listener)]
-        if exposed:
-            findings.append(
-                Finding(
-                    "warning", "network", exposed, "unset them if the drivers are on this machine"
-                )
-            )
+        if about_network:
+            fix = "unset it if the drivers are on this machine"
+            findings.append(Finding("warning", "network", about_network, fix))
         return [*findings, save_scan(listener, save)] if save else findings
 
 
@@ -72,10 +69,7 @@ def _check_network(listener: Listener) -> Iterator[Finding]:
         namespace == REAL_NAMESPACE and (name in OUR_NODES or name.startswith("agent_"))
         for name, namespace in listener.get_node_names_and_namespaces()
     ):
-        fix = (
-            "start the drivers with the same ROS_DOMAIN_ID and RMW_IMPLEMENTATION; "
-            "other machines are out of reach unless your ROS settings let them in"
-        )
+        fix = f"start the drivers with the same ROS_DOMAIN_ID and RMW_IMPLEMENTATION; {HOW_TO_OPEN}"
         yield Finding("error", "network", f"there is no driver in {domain}", fix)
     else:
         yield Finding("ok", "network", domain)
