@@ -20,7 +20,7 @@ def describe(error: ValidationError) -> str:
         key = ".".join(str(part) for part in item["loc"])
         text = item["msg"].removeprefix("Value error, ")
         if item["type"] == "extra_forbidden":
-            text = "unknown key"
+            text = _unknown(str(item["loc"][-1]))
         elif item["type"] == "missing":
             text = "missing"
         elif item["type"] == "model_type":
@@ -29,3 +29,12 @@ def describe(error: ValidationError) -> str:
             text += f" (got {item['input']!r:.40})"
         complaints.append(f"{key}: {text}" if key else text)
     return " ".join("; ".join(complaints).split())
+
+
+def _unknown(key: str) -> str:
+    """Inside braces, YAML takes `1,6` for 1 and the key 6, and `width:1` for one word."""
+    if key[:1].isdigit():
+        return "unknown key; write decimals with a point, not a comma"
+    if ":" in key or "=" in key:
+        return "unknown key; write a colon and a space between a key and its value"
+    return "unknown key" if key.isascii() else f"unknown key, spelt {key!a}"

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, AnyStr
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -14,6 +14,7 @@ from arepo_core.errors import InputError
 
 MAX_YAML_BYTES = 256_000
 MAX_QUOTED = 200  # characters of a path in a message
+MISALIGNED = ("mapping values are not allowed", "expected <block end>", "could not find expected")
 
 
 def user_path(path: str | Path) -> Path:
@@ -34,36 +35,43 @@ def user_path(path: str | Path) -> Path:
     raise InputError(f"cannot use the path {str(path)[:MAX_QUOTED]!r}: {cause}")
 
 
-def _plain(data: bytes) -> Any:
-    return YAML(typ="safe", pure=True).load(data)
-
-
-def read_yaml(
-    path: str | Path, what: str, parse: Callable[[bytes], Any] = _plain, head_only: bool = False
-) -> Any:
-    """Parse a file as YAML 1.2, in which `1e-3` is a number and a repeated key is an error.
-
-    With `head_only`, `parse` is given the start of a file that would otherwise be too long.
-    """
+def read_head(path: str | Path, what: str) -> bytes:
+    """A file's bytes, up to one more than a YAML file may have."""
     try:
         with user_path(path).open("rb") as file:
-            data = file.read(MAX_YAML_BYTES + 1)
+            return file.read(MAX_YAML_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
-    if len(data) > MAX_YAML_BYTES and not head_only:
+
+
+def plain_yaml(content: str | bytes) -> Any:
+    """YAML 1.2, in which `1e-3` is a number and a repeated key is an error."""
+    return YAML(typ="safe", pure=True).load(content)
+
+
+def read_yaml(path: str | Path, what: str, parse: Callable[[bytes], Any] = plain_yaml) -> Any:
+    data = read_head(path, what)
+    if len(data) > MAX_YAML_BYTES:
         raise InputError(f"{what} {path} is larger than the limit of {MAX_YAML_BYTES} bytes")
+    return parse_yaml(data, f"{what} {path}", parse)
+
+
+def parse_yaml(content: AnyStr, name: str, parse: Callable[[AnyStr], Any]) -> Any:
+    """`parse(content)`, with whatever the parser objects to as an InputError about `name`."""
     try:
-        return parse(data)
+        return parse(content)
     except MarkedYAMLError as error:
-        where = f"{what} {path}, line {error.problem_mark.line + 1}"
+        where = f"{name}, line {error.problem_mark.line + 1}"
         problem = " ".join(error.problem.split())
         if problem.startswith("but "):  # the second half of a sentence
             problem = f"{error.context}, {problem}"
+        if problem.startswith(MISALIGNED):
+            problem += "; indent a section's keys alike, by spaces, and put a space after a colon"
         raise InputError(f"{where}: {problem}") from None
     # The parser lets built-in errors through: for `%YAML 1.0`, a nested key or a wrong `!!tag`.
     except (YAMLError, ValueError, RecursionError, AssertionError, LookupError, TypeError) as error:
         reason = str(error).partition("\n")[0]
-        raise InputError(f"{what} {path} is not YAML: {reason}") from None
+        raise InputError(f"{name} is not YAML: {reason}") from None
 
 
 def shipped(relative: str) -> Path:

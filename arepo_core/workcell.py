@@ -1,6 +1,8 @@
 """The workcell file: one validated description of a set-up, for training and for the robot."""
 
 import math
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +19,8 @@ from pydantic import (
 )
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_yaml
+from arepo_core.files import plain_yaml, read_yaml
+from arepo_core.typed_text import as_meant
 
 MAX_CELLS = 250_000
 MIN_CELLS_PER_SIDE = 4
@@ -30,12 +33,28 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def canonical(word: Any) -> Any:
+    """A key or a choice as it is documented, from `Max-Speed`, `STEREO` and the like."""
+    return re.sub(r"[ -]+", "_", word.strip().lower()) if isinstance(word, str) else word
+
+
+AnyCase = BeforeValidator(canonical)
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Positive = Annotated[Number, Field(gt=0)]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_any_case(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = [canonical(str(key)) for key in given]
+        if twice := [key for key, count in Counter(keys).items() if count > 1]:
+            raise ValueError(f"duplicate key {twice[0]}")
+        return dict(zip(keys, given.values(), strict=True))
 
 
 class Opening(Section):
@@ -55,7 +74,7 @@ class Surface(Section):
     resolution: Annotated[Number, Field(ge=1e-4)]
     target_thickness: Annotated[Positive, Field(le=1)]
     tolerance: Positive
-    mode: Literal["level", "layer"] = "level"
+    mode: Annotated[Literal["level", "layer"], AnyCase] = "level"
     openings: Annotated[tuple[Opening, ...], Field(max_length=256)] = ()
 
     @property
@@ -171,7 +190,7 @@ class CameraTopics(Section):
 
 
 class Camera(Section):
-    input: Literal["stereo", "depth", "heightmap"] = "stereo"
+    input: Annotated[Literal["stereo", "depth", "heightmap"], AnyCase] = "stereo"
     noise: Positive = 0.001  # m, of one cell in one frame
     height_range: tuple[Number, Number] | None = None  # m; what can be surface
     position: tuple[Number, Number, Number] | None = None  # m; left optical frame
@@ -198,7 +217,7 @@ class Camera(Section):
 
 
 class Arm(Section):
-    interface: Literal["twist", "moveit_servo"] = "twist"
+    interface: Annotated[Literal["twist", "moveit_servo"], AnyCase] = "twist"
     # Of the twists; by default the frame that the poses come in.
     command_frame: Annotated[str, Field(pattern=r"^[^/\s]\S*$")] | None = None
     servo_node: Annotated[str, Field(pattern=r"^(/[A-Za-z_][A-Za-z0-9_]*)+$")] = "/servo_node"
@@ -217,8 +236,9 @@ class Workcell(Section):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read and check a workcell file. Raises InputError with the key that is wrong."""
+        keys = read_yaml(path, "workcell", lambda data: plain_yaml(as_meant(data)))
         try:
-            return cls.model_validate(read_yaml(path, "workcell"))
+            return cls.model_validate(keys)
         except ValidationError as error:
             raise InputError(f"workcell {path}: {describe(error)}") from None
 

@@ -74,6 +74,7 @@ def test_only_the_fitted_values_change_in_the_file(folder, capsys):
         (f"{SPRAY} --corner 1 2", "--scan"),
         (f"{SPRAY} --pumped-flow 7.2", "unit"),
         (f"{SPRAY} --out absent/cell.yaml", "cannot write"),
+        (f"{SPRAY} --out before.npy", "not a workcell"),
     ],
 )
 def test_wrong_input_gets_one_line_and_spares_the_file(arguments, complaint, folder, capsys):
@@ -98,3 +99,11 @@ def test_a_link_and_a_file_saved_on_windows_are_followed(folder):
     assert link.is_symlink()
     assert Workcell.load("cell.yaml").camera.position == (0, 0, 2)
     assert "# Bay 2" in link.read_text()
+
+
+def test_keys_are_set_as_they_were_typed(folder):
+    path = folder / "cell.yaml"
+    path.write_text(TEXT.title().replace("\n  ", "\n\t").replace("Guess", "\u201cguess\u201d"))
+    assert write_workcell(path, path, {"spray": {"sigma": 0.15}}).spray.sigma == 0.15
+    assert "Sigma: 0.15" in path.read_text()
+    assert "\u201cguess\u201d" in path.read_text()

@@ -23,6 +23,14 @@ def load(tmp_path, content):
         TEXT.encode("utf-16"),
         TEXT.replace("0.0016", "16e-4").replace("standoff: 1.0", "standoff: 1"),
         TEXT.replace("0.0016", '"0.0016"'),
+        TEXT.upper(),
+        TEXT.replace("max_speed", "Max-Speed").replace("target_thickness", "Target thickness"),
+        TEXT.replace(" ", "\u00a0"),
+        TEXT.replace("noise:", "noise\u200b\u202f:").replace("\nspray", "\n\ufeffspray"),
+        TEXT.replace("\n  ", "\n\t").replace(": ", ":\t"),
+        TEXT.replace("stereo", "\u201cstereo\u201d").replace("twist", "\u2018twist\u2019"),
+        TEXT.replace("-0.05", "\u22120.05").replace("period:", "period\uff1a"),
+        TEXT.replace("SI.", "SI, at 20 \u00b0C.").encode("cp1252"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_cell(tmp_path, content):
@@ -37,7 +45,12 @@ def test_a_file_as_people_save_it_gives_the_same_cell(tmp_path, content):
         ("flow: 0.0016", "flow: .nan", "spray.flow"),
         ("flow: 0.0016", "flow: true", "spray.flow: expected a number"),
         ("width: 1.6", "width: 1600", "surface.width"),
-        ("width: 1.6", "width: 1,6", "surface.6"),
+        ("width: 1.6", "width: 1,6", "surface.6: .*point, not a comma"),
+        ("width: 1.6", "width:1.6", "a colon and a space"),
+        ("width: 1.6", "width: 1.6, Width: 2", "duplicate key width"),
+        ("sigma", "sigm\u0430", r"spelt 'sigm\\u0430'"),
+        ("width: 1.6", "width: 1\u00b2", "surface.width"),
+        ("  noise", "\tnoise", "line 8.*indent"),
         ("tolerance: 0.005", "tolerance: 5", "in metres"),
         ("resolution: 0.05", "resolution: 0.001", "limits"),
         ("resolution: 0.05", "resolution: 0.2", "too coarse"),
@@ -74,6 +87,8 @@ def test_metrics_of_a_hand_worked_surface():
             "in_tolerance_percent": 75,
             "mean_thickness_mm": 50,
             "min_thickness_mm": 44,
+            "mean_height_mm": 50,
+            "min_height_mm": 44,
         }
     )
 

@@ -1,6 +1,7 @@
 """Changing some keys of a workcell file, and nothing else in it."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -11,8 +12,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_yaml, user_path
-from arepo_core.workcell import Workcell
+from arepo_core.files import read_head, read_yaml, user_path
+from arepo_core.typed_text import as_meant
+from arepo_core.workcell import Workcell, canonical
 
 Settings = Mapping[str, Mapping[str, object]]
 
@@ -34,17 +36,15 @@ def write_workcell(source: str | Path, target: str | Path, settings: Settings) -
     with_settings(Workcell.load(source), settings)
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
-    document = read_yaml(source, "workcell", lambda data: yaml.load(data.replace(b"\r\n", b"\n")))
+    document = read_yaml(source, "workcell", lambda data: yaml.load(as_meant(data)))
     for name, keys in settings.items():
-        section = document.setdefault(name, CommentedMap())
+        section = document.setdefault(_as_typed(name, document), CommentedMap())
         for key, value in keys.items():
-            if isinstance(value, list):
-                value = CommentedSeq(value)
-                value.fa.set_flow_style()
-            if section.get(key) != value:
-                section[key] = value
+            if section.get(typed := _as_typed(key, section)) != value:
+                section[typed] = _styled(value)
     try:
         real = user_path(target).resolve()
+        _check_replaceable(real)
         with tempfile.TemporaryDirectory(dir=real.parent, prefix=".") as folder:
             draft = Path(folder) / real.name
             with draft.open("wb") as file:
@@ -58,3 +58,27 @@ def write_workcell(source: str | Path, target: str | Path, settings: Settings) -
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None
     return cell
+
+
+def _as_typed(key: str, section: Mapping[str, object]) -> str:
+    return next((typed for typed in section if canonical(typed) == key), key)
+
+
+def _styled(value: object) -> object:
+    """Lists stay on one line."""
+    if isinstance(value, dict):
+        return CommentedMap({key: _styled(each) for key, each in value.items()})
+    if not isinstance(value, list):
+        return value
+    sequence = CommentedSeq(value)
+    sequence.fa.set_flow_style()
+    return sequence
+
+
+def _check_replaceable(target: Path) -> None:
+    """A slip of the hand must not cost a scan or a camera's calibration."""
+    if not target.exists():
+        return
+    text = as_meant(read_head(target, "workcell")) if target.is_file() else None
+    if text is None or (text.strip() and not re.search(r"(?i)\bsurface\W*:", text)):
+        raise InputError(f"cannot write {target}: it exists, and is not a workcell file")

@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from ruamel.yaml import YAML
 
-from arepo_core.files import read_yaml
+from arepo_core.errors import InputError
+from arepo_core.files import parse_yaml, read_head
+from arepo_core.perception.other_calibrations import (
+    from_ost,
+    refuse_several_cameras,
+    with_ros_names,
+)
+from arepo_core.typed_text import as_meant
+
+WANTED = "give a ROS camera_info YAML file for each camera, as `arepo doctor --save` writes"
 
 
 def _entries(matrix: Any) -> Any:
@@ -67,12 +76,21 @@ class CameraInfo(BaseModel):
         return matrix
 
 
-def read_camera_info(path: str | Path) -> Any:
+def read_camera_info(path: str | Path) -> dict[str, Any]:
     """The first document of a calibration file, or of what `ros2 topic echo` printed."""
-    return read_yaml(path, "calibration", _first_document, head_only=True)
+    text = as_meant(read_head(path, "calibration"))
+    try:
+        refuse_several_cameras(text)
+        fields = from_ost(text) or parse_yaml(text, "its text", _first_document)
+        fields = with_ros_names(fields) if isinstance(fields, dict) else {}
+        if not fields.keys() & {"image_width", "width", "camera_matrix", "k", "K"}:
+            raise InputError("expected keys such as image_width and camera_matrix")
+    except InputError as error:
+        raise InputError(f"calibration {path}: {error}; {WANTED}") from None
+    return fields
 
 
-def _first_document(data: bytes) -> Any:
+def _first_document(text: str) -> Any:
     # OpenCV's header is not YAML. The base loader passes over its `!!opencv-matrix` tags.
-    data = re.sub(rb"%YAML[: ]1\.\d", b"", data, count=1)
-    return next(filter(None, YAML(typ="base", pure=True).load_all(data)), None)
+    text = re.sub(r"%YAML[: ]1\.\d", "", text, count=1)
+    return next(filter(None, YAML(typ="base", pure=True).load_all(text)), None)
