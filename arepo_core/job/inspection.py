@@ -7,6 +7,8 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from arepo_core.evidence.noise import Noise
+from arepo_core.evidence.places import centre, place
 from arepo_core.metrics import goal_surface
 from arepo_core.workcell import Workcell
 
@@ -31,19 +33,6 @@ class Verdict(StrEnum):
 class Judgement:
     verdict: Verdict
     reason: str
-
-
-def place(cell: Workcell, scores: NDArray) -> str:
-    """Where the highest of `scores` [rows, columns] lies, in words."""
-    row, column = np.unravel_index(np.nanargmax(scores), scores.shape)
-    return f"x = {cell.surface.x[column]:.2f} m, y = {cell.surface.y[row]:.2f} m"
-
-
-def centre(cells: NDArray[np.bool_]) -> NDArray:
-    """Scores for `place` that are highest at the marked cell nearest to the middle of them all."""
-    rows, columns = np.indices(cells.shape)
-    distance = np.hypot(rows - rows[cells].mean(), columns - columns[cells].mean())
-    return np.where(cells, -distance, -np.inf)
 
 
 def judge(
@@ -98,7 +87,7 @@ class Inspection:
         self._mean, self._count = np.zeros(shape), np.zeros(shape)
         self._rival, self._rival_count = np.zeros(shape), np.zeros(shape)
         self._last = np.full(shape, np.nan)
-        self._noise = cell.camera.noise
+        self._camera = Noise(cell.camera.noise)
 
     def add(self, stamp: float, frame: NDArray) -> None:
         """`frame` is [rows, columns] in m, NaN where unseen."""
@@ -112,7 +101,8 @@ class Inspection:
             self.replaced = True
             return
         self.frames += 1
-        self._measure_noise(frame)
+        self._camera.note((frame - self._last)[seen])
+        self._last[seen] = frame[seen]
         gate = CHANGE * self._noise
         agrees = abs(frame - self._mean) <= gate * np.sqrt(1 + 1 / self._count.clip(min=1))
         agrees &= self._count > 0
@@ -137,21 +127,16 @@ class Inspection:
         """[rows, columns] how many more sightings each cell should have."""
         return (self._wanted - self._count).clip(min=0) * self._mask
 
-    def judgement(self, offset: float = 0.0) -> Judgement:
-        """`offset` is how far the camera may have moved since the first scan, in m."""
+    def judgement(self, offset: NDArray | float = 0.0) -> Judgement:
+        """`offset` is how far the camera has moved since the first scan, in m at each cell."""
         deviation = self._noise / np.sqrt(self._count.clip(min=1))
         return judge(self.cell, self.heights, self.substrate, CONFIDENCE * deviation + offset)
+
+    @property
+    def _noise(self) -> float:
+        return max(self._camera.measured, self._camera.described / 2)
 
     @property
     def _wanted(self) -> int:
         sightings = (self._noise / (PRECISION * self.cell.surface.tolerance)) ** 2
         return int(np.clip(sightings, MIN_SIGHTINGS + 1, MAX_SIGHTINGS))
-
-    def _measure_noise(self, frame: NDArray) -> None:
-        """The camera may be noisier than described, or better."""
-        changes = abs(frame - self._last)
-        changes = changes[np.isfinite(changes)]
-        if len(changes) >= min(30, self._mask.sum()):
-            measured = 1.05 * float(np.median(changes))  # a normal deviation, from differences
-            self._noise += 0.5 * (max(measured, self.cell.camera.noise / 2) - self._noise)
-        self._last = np.where(np.isnan(frame), self._last, frame)

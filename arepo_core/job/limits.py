@@ -12,6 +12,7 @@ Vector = NDArray[np.float64]
 
 TICK = 0.02  # s between commands
 REACTION = 2 * TICK  # s that a command may stay in force before the next one brakes
+STANDOFF_LIMIT = 0.1  # share of the stand-off by which a spraying nozzle may be off it
 
 
 class Limits:

@@ -60,7 +60,7 @@ class Supervisor:
         self._limits = Limits(cell)
         self._stall = StallDetector(cell)
         self._valve = ValveLog(cell.spray.valve_delay)
-        self._attitude = AttitudeHold(cell.nozzle.max_tilt)
+        self._attitude = AttitudeHold(cell)
         self._settling_since: float | None = None
         self._unhindered_at = 0.0
         self._position = np.zeros(3)

@@ -1,0 +1,98 @@
+"""Parts of the surface that rise or fall for some other cause than our spraying."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.evidence.ledger import Ledger
+from arepo_core.evidence.places import Cells, centre, distances, patches, place, widened
+
+OUR_DOING = 3.0  # times the commanded deposit; the flow's own check comes well before that
+PERSISTENCE = 0.7  # s; dust and a swinging hose have moved on by then
+WIDESPREAD = 0.5  # share of the cells in view
+LEAK_REACH = 4.0  # sigmas from the nozzle
+LEAK_CELLS = 3
+
+
+class Changes:
+    """Maps are [rows, columns] in m. `substrate` is NaN where the first scan showed nothing."""
+
+    def __init__(self, ledger: Ledger, substrate: NDArray) -> None:
+        self._ledger, self._cell, self._substrate = ledger, ledger.cell, substrate
+        self.lost = np.zeros_like(ledger.height)  # of our material, which has fallen off
+        self.notice = ""
+        self.forget()
+
+    def forget(self) -> None:
+        self.fault = ""
+        self._risen_at = np.full_like(self.lost, np.inf, float)  # s
+        self._fell = np.zeros(self.lost.shape, bool)
+        self._rises = np.zeros_like(self.lost)  # since the valve was last open
+
+    def sunken(self, frame: NDArray) -> Cells:
+        """Where `frame` lies too low to be compared with what was laid."""
+        return frame - self._ledger.height < -self._gate
+
+    def look(self, time: float, frame: NDArray) -> None:
+        """During a job, after the ledger has looked at `frame`."""
+        ledger, seen = self._ledger, ~np.isnan(frame)
+        risen, sunken = self._risen(frame), self.sunken(frame)
+        self._rises[:] = 0
+        self._risen_at[seen & ~risen] = np.inf
+        self._risen_at[risen] = self._risen_at[risen].clip(max=time)
+        self._fell = np.where(seen, sunken & (ledger.streak > 1), self._fell)
+        if not (risen.any() or sunken.any()):
+            return
+        rose = patches(self._cell, time - self._risen_at >= PERSISTENCE) & risen
+        fell = patches(self._cell, self._fell | (self.lost > 0)) & self._fell & seen
+        change = frame - ledger.height
+        if (rose.any() or fell.any()) and (risen | sunken).sum() > WIDESPREAD * seen.sum():
+            self.fault = (
+                f"most of the surface has changed by about {_typical(change, rose | fell)}; "
+                "the camera or the panel has moved, or the frames are misplaced"
+            )
+        elif rose.any():
+            self.fault = (
+                f"the surface has risen by {_typical(change, rose)} around {self._at(rose)}, where "
+                "nothing was sprayed; something is in the way, or the camera's frames are flipped "
+                "or do not match the nozzle's pose"
+            )
+        elif (gone := patches(self._cell, fell & (frame < self._substrate - self._gate))).any():
+            self.fault = (
+                f"the surface lies {_typical(frame - self._substrate, gone)} below its first scan "
+                f"around {self._at(gone)}; something was in the way then, or has moved since"
+            )
+        elif fell.any():
+            self.lost[fell] += (ledger.laid[1] - change)[fell]
+            self.notice = f"material has fallen off around {self._at(self.lost > 0)}"
+        # A lone cell that stays low was dust when it was last seen.
+        lone = sunken & (ledger.streak > 3) & ~widened(self.lost > 0)
+        self._fell &= ~(fell | lone)
+        ledger.rebase(fell | lone, frame)
+
+    def leaks(self, frame: NDArray, nozzle: NDArray) -> bool:
+        """With the valve shut: whether the surface at `nozzle` [2] keeps on rising."""
+        if (risen := self._risen(frame)).any():
+            reach, target = LEAK_REACH * self._cell.spray.sigma, self._cell.surface.target_thickness
+            risen &= (distances(self._cell, nozzle) < reach) & (
+                frame - self._ledger.height < target
+            )
+            self._rises += risen
+            self._ledger.rebase(risen, frame)
+        return np.count_nonzero(self._rises > 1) >= LEAK_CELLS
+
+    @property
+    def _gate(self) -> float:
+        surface = self._cell.surface
+        return max(self._ledger.gate, min(surface.tolerance, 0.15 * surface.target_thickness))
+
+    def _risen(self, frame: NDArray) -> Cells:
+        ledger = self._ledger
+        beyond = frame - ledger.height > OUR_DOING * ledger.laid[-1] + self._gate
+        return beyond & (ledger.streak > ledger.witnesses)
+
+    def _at(self, cells: Cells) -> str:
+        return place(self._cell, centre(cells))
+
+
+def _typical(changes: NDArray, cells: Cells) -> str:
+    return f"{1e3 * np.median(abs(changes[cells])):.0f} mm"

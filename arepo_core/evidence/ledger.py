@@ -1,0 +1,93 @@
+"""For each cell: the height that it last had, and what was sprayed at it since."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.evidence.noise import Noise
+from arepo_core.evidence.places import Cells
+from arepo_core.workcell import Workcell
+
+WIDTHS = (0.8, 1.0, 1.25)  # the footprint may be this much narrower or wider than described
+GATE = 5.0  # deviations of a frame by which two sightings of one height may differ
+UNTOUCHED = 0.1  # deviations of a frame; a smaller deposit is none
+WORTH_SEEING = 0.04  # targets; a smaller deposit says too little of the flow
+USUAL_FLOW = 1.7  # factor up to which one sighting of growth is believed
+HAZE_MEMORY = 0.98  # for each frame
+HAZY, VERY_HAZY = 0.002, 0.05  # shares of the sightings that prove to have been dust
+
+
+class Growth(NamedTuple):
+    """Some cells' growth and what should have caused it, in seconds of the described flow."""
+
+    seen: float
+    commanded: float
+    least: float  # of the commanded, for any of the footprint's WIDTHS
+    most: float
+    metered: float  # NaN unless a meter read all the while
+    variance: float  # of `seen`
+
+
+class Ledger:
+    """Maps are [rows, columns] in m. `scan` is NaN where it showed nothing."""
+
+    def __init__(self, cell: Workcell, scan: NDArray) -> None:
+        self.cell, self.noise = cell, Noise(cell.camera.noise)
+        self.height = np.array(scan, np.float32)
+        self.laid = np.zeros((len(WIDTHS), *scan.shape), np.float32)  # at the described flow
+        self.streak = np.zeros_like(self.height)  # sightings in a row that agree
+        self._metered = np.zeros_like(self.height)
+        self._last, self._laid_since_last = self.height.copy(), np.zeros_like(self.height)
+        self._ghosts, self._checks = 0.0, 1 / HAZY
+        self._seconds = cell.surface.cell_area / cell.spray.placed_flow  # for a metre in a cell
+
+    @property
+    def gate(self) -> float:
+        return GATE * max(self.noise.measured, self.noise.described)
+
+    @property
+    def untouched(self) -> float:
+        return UNTOUCHED * self.noise.described
+
+    @property
+    def witnesses(self) -> int:
+        """How many sightings make a height sure. Dust that reads as surface calls for more."""
+        haze = (self._ghosts - 1) / self._checks
+        return 1 + (haze > HAZY) + (haze > VERY_HAZY)
+
+    def lay(self, deposits: NDArray, meter: float) -> None:
+        """`deposits` has a map for each of WIDTHS, and `meter` is the metered flow factor."""
+        self.laid += deposits
+        self._laid_since_last += deposits[-1]
+        self._metered += np.where(deposits[1] > self.untouched / 10, meter * deposits[1], 0)
+
+    def look(self, frame: NDArray) -> None:
+        seen, change, since = ~np.isnan(frame), frame - self._last, self._laid_since_last
+        still = seen & (since < self.untouched)
+        self.noise.note(change[still])
+        ghosts = (change < -self.gate) & (self.streak == 1)
+        self._ghosts = HAZE_MEMORY * self._ghosts + np.count_nonzero(ghosts)
+        self._checks = HAZE_MEMORY * self._checks + np.count_nonzero(seen) + 1
+        agrees = (abs(change) < self.gate) & (since < self.gate)
+        np.copyto(self.streak, self.streak * agrees + 1, where=seen)
+        np.copyto(self._last, frame, where=seen)
+        since[seen] = 0
+
+    def settle(self, frame: NDArray) -> Growth:
+        """Account for what `frame`, the last looked at, shows of the fresh deposit."""
+        fresh = self.laid[1] > WORTH_SEEING * self.cell.surface.target_thickness
+        growth, most = frame - self.height, self.laid.max(0)
+        sure = self.streak >= np.maximum(self.witnesses, 1 + (growth > USUAL_FLOW * most))
+        cells = fresh & sure & (growth > -self.gate)
+        maps = growth, self.laid[1], self.laid.min(0), most, self._metered
+        sums = np.stack(maps)[:, cells].sum(1) * self._seconds
+        variance = 2 * np.count_nonzero(cells) * (self.gate / GATE * self._seconds) ** 2
+        first_seen = np.isnan(self.height) & ~np.isnan(frame) & (self.streak > self.witnesses)
+        self.rebase(cells | first_seen, frame)
+        return Growth(*sums.tolist(), variance)  # type: ignore[call-arg]
+
+    def rebase(self, cells: Cells, frame: NDArray) -> None:
+        np.copyto(self.height, frame, where=cells)
+        np.copyto(self.laid, 0, where=cells)
+        np.copyto(self._metered, 0, where=cells)
