@@ -1,5 +1,6 @@
 """From the topics of TF into a FrameTree."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from rclpy.node import Node
@@ -11,11 +12,17 @@ from arepo_core.frames import FrameTree
 
 MOVING_QOS = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)  # suits any publisher
 STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+ROLL_CALL = 0.5  # s between looks at who still publishes /tf_static
 
 
-def add_transforms(frames: FrameTree, message: Any, static: bool) -> list[str]:
+def add_transforms(
+    frames: FrameTree, message: Any, static: bool, publisher: bytes | None = None
+) -> list[str]:
     """Add a TFMessage, live or from a bag. Returns why any of its transforms were refused."""
     refusals = []
+    if static and publisher:  # its new word may name another parent
+        for stamped in message.transforms:
+            frames.withdraw(stamped.child_frame_id, publisher)
     for stamped in message.transforms:
         header, shift, turn = (
             stamped.header,
@@ -25,7 +32,7 @@ def add_transforms(frames: FrameTree, message: Any, static: bool) -> list[str]:
         time = header.stamp.sec + header.stamp.nanosec * 1e-9
         pose = (shift.x, shift.y, shift.z), (turn.x, turn.y, turn.z, turn.w)
         try:
-            frames.add(header.frame_id, stamped.child_frame_id, time, *pose, static)
+            frames.add(header.frame_id, stamped.child_frame_id, time, *pose, static, publisher)
         except InputError as error:
             refusals.append(str(error))
     return refusals
@@ -35,10 +42,18 @@ def listen_to_tf(node: Node) -> FrameTree:
     """A tree that follows /tf and /tf_static for as long as `node` spins."""
     frames = FrameTree()
 
-    def add(message: TFMessage, static: bool) -> None:
-        if refusals := add_transforms(frames, message, static):
+    def add(message: TFMessage, info: Mapping[str, Any], static: bool) -> None:
+        gid = info.get("publisher_gid")  # Jazzy does not tell it
+        if refusals := add_transforms(frames, message, static, bytes(gid["data"]) if gid else None):
             node.get_logger().warning(f"ignored: {refusals[0]}", throttle_duration_sec=5.0)
 
-    node.create_subscription(TFMessage, "/tf", lambda tf: add(tf, False), MOVING_QOS)
-    node.create_subscription(TFMessage, "/tf_static", lambda tf: add(tf, True), STATIC_QOS)
+    def call_roll() -> None:
+        publishers = node.get_publishers_info_by_topic("/tf_static")
+        frames.keep_publishers({None, *(bytes(info.endpoint_gid) for info in publishers)})
+
+    node.create_subscription(TFMessage, "/tf", lambda tf, info: add(tf, info, False), MOVING_QOS)
+    node.create_subscription(
+        TFMessage, "/tf_static", lambda tf, info: add(tf, info, True), STATIC_QOS
+    )
+    node.create_timer(ROLL_CALL, call_roll)
     return frames

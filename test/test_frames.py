@@ -73,6 +73,50 @@ def test_a_bad_transform_is_refused_and_changes_nothing(parent, child, x, xyzw, 
     assert frames.lookup("base", "tool")[0, 3] == 2
 
 
+def test_tf_against_tf_static_is_refused_for_as_long_as_it_lasts():
+    frames = FrameTree()
+    frames.add("base", "tool", 0, (0, 0, 0), UNTURNED, static=True)
+    frames.add("base", "panel", 0, (1, 0, 0), UNTURNED, static=True)
+    frames.add("base", "panel", 50, (1, 0, 0), UNTURNED)
+    assert frames.lookup("base", "panel", 50)[0, 3] == 1
+    frames.add("base", "panel", 51, (1, 0.08, 0), UNTURNED)
+    with pytest.raises(InputError, match="/tf and /tf_static give 'panel' 80 mm apart"):
+        frames.lookup("panel", "tool", 52)
+    assert list(frames.conflicts(52)) == ["panel"]
+    assert frames.lookup("base", "tool", 52) == pytest.approx(np.eye(4))
+    assert frames.lookup("base", "panel", 54)[1, 3] == 0
+
+
+@pytest.mark.parametrize(("static", "names"), [(True, "ab"), (False, "ab"), (False, [None] * 2)])
+def test_two_publishers_that_disagree_are_refused(static, names):
+    frames = FrameTree()
+    for step in range(4):
+        pose = (1, 0, 0), about_z(3 * (step % 2))
+        frames.add("base", "panel", step / 10, *pose, static, names[step % 2])
+    with pytest.raises(InputError, match=r"two publishers .* 'panel' 0\.052 rad apart"):
+        frames.lookup("panel", "base", 0.4)
+
+
+def test_two_publishers_of_one_motion_agree():
+    frames = FrameTree()
+    for step in range(9):
+        frames.add("base", "tool", step / 10, (step / 10, 0, 0), UNTURNED, publisher=step % 2)
+    assert frames.lookup("base", "tool", 0.8)[0, 3] == pytest.approx(0.8)
+
+
+def test_two_parents_must_put_a_frame_in_one_place():
+    frames = FrameTree()
+    frames.add("base", "panel", 0, (1, 0, 0), UNTURNED, static=True)
+    frames.add("world", "panel", 0, (3, 0, 0), UNTURNED, static=True)
+    with pytest.raises(InputError, match="'panel' two parents, 'world' and 'base'"):
+        frames.lookup("panel", "base")
+    frames.add("world", "base", 0, (2.08, 0, 0), UNTURNED, static=True)
+    with pytest.raises(InputError, match="80 mm apart"):
+        frames.lookup("panel", "base")
+    frames.add("world", "base", 0, (2, 0, 0), UNTURNED, static=True)
+    assert frames.lookup("base", "panel")[0, 3] == pytest.approx(1)
+
+
 def test_memory_is_bounded():
     frames, sizes = FrameTree(), []
     tracemalloc.start()
