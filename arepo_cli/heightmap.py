@@ -47,9 +47,9 @@ def heightmap(
         )
     cell = Workcell.load(workcell)
     if left and right and left_info and right_info:
-        heights, seconds = map_stereo_files(cell, left, right, left_info, right_info)
+        heights, notes = map_stereo_files(cell, left, right, left_info, right_info)
     elif depth and info:
-        heights, seconds = map_depth_file(cell, depth, info)
+        heights, notes = map_depth_file(cell, depth, info)
     else:
         options = stereo if any(stereo.values()) else single
         raise InputError(f"missing {', '.join(name for name in options if not options[name])}")
@@ -62,12 +62,14 @@ def heightmap(
     seen = 1000 * heights[np.isfinite(heights)]
     rows, columns = heights.shape
     figures = {
-        "compute_ms": 1000 * seconds,
+        "compute_ms": 1000 * notes.seconds,
         "rows": rows,
         "columns": columns,
         "seen_percent": 100 * seen.size / heights.size,
         "min_height_mm": float(seen.min()) if seen.size else None,
         "max_height_mm": float(seen.max()) if seen.size else None,
+        "outside_range_cells": notes.outside,
+        "row_shift_px": notes.row_shift.largest if notes.row_shift else 0.0,
     }
     if json:
         print(dumps(figures))
@@ -75,6 +77,11 @@ def heightmap(
     found = (
         f"{figures['seen_percent']:.1f}% seen, from {seen.min():.1f} to {seen.max():.1f} mm"
         if seen.size
-        else "none seen (check the camera's pose, camera.height_range and the light)"
+        else "none seen" + ("" if notes.outside else " (check the camera's pose and the light)")
     )
     print(f"{out}: {columns} x {rows} cells, {found}, in {figures['compute_ms']:.1f} ms")
+    if notes.outside:
+        low, high = cell.height_range
+        print(f"{notes.outside} cells lie outside camera.height_range, {low:g} to {high:g} m")
+    if notes.row_shift:
+        print(f"{notes.row_shift.complaint}; {notes.row_shift.REMEDY}")

@@ -76,6 +76,19 @@ def test_every_kind_of_file_gives_the_level(files, folder, capsys):
     assert "compute_ms" in figures
 
 
+@pytest.mark.parametrize("files", [STEREO, DEPTH])
+def test_cells_outside_an_explicit_range_are_unseen_and_counted(files, folder, capsys):
+    (folder / "narrow.yaml").write_text(PANEL.replace("[-0.05, 0.15]", "[0.045, 0.15]"))
+    assert np.isnan(run(folder, files | {"workcell": "narrow.yaml"})).all()
+    assert "1024 cells lie outside camera.height_range, 0.045 to" in capsys.readouterr().out
+
+
+def test_shifted_rows_are_corrected_and_named(folder, capsys):
+    cv2.imwrite(folder / "low.png", np.roll(cv2.imread(folder / "right.png"), 3, axis=0))
+    assert np.abs(run(folder, STEREO | {"right": "low.png"}) - 0.04).max() < 0.0005
+    assert "rows lie 3.0 px below" in capsys.readouterr().out
+
+
 def test_a_blind_frame_is_a_result(folder, capsys):
     assert np.isnan(run(folder, DEPTH | {"depth": "blind.npy"})).all()
     assert "none seen" in capsys.readouterr().out

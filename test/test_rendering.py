@@ -41,6 +41,18 @@ def test_depth_of_a_slope_matches_its_closed_form(renderer):
     assert np.abs(depth.mean(0) - expected).max() < 0.0004
 
 
+@pytest.mark.parametrize("fineness", [1, 4])
+def test_a_cliff_neither_rings_nor_hangs_a_ramp_over_the_ground(renderer, fineness):
+    scene = FLAT.copy()
+    scene[10:22, 10:22] = 0.3  # around the camera's foot, so that no wall is in view
+    heights = 2 - renderer.depth(np.kron(scene, np.ones((fineness, fineness))))
+    off_both_levels = np.minimum(np.abs(heights), np.abs(heights - 0.3))
+    assert off_both_levels.max() < 0.012  # six times a pixel's noise
+    assert (heights > 0.15).sum() == pytest.approx(
+        (0.6 * renderer.left.projection[0, 0] / 1.7) ** 2, rel=0.1
+    )
+
+
 def test_disparity_matches_its_closed_form(renderer):
     assert (renderer.left.width, renderer.left.height) == (1280, 720)
     focal, tx = renderer.right.projection[0, [0, 3]]
@@ -115,7 +127,7 @@ def test_the_arm_is_in_view_at_the_standoff(renderer):
 
 
 @pytest.mark.parametrize("stereo", [True, False])
-def test_an_arm_within_the_height_range_is_not_material(stereo):
+def test_what_is_higher_than_the_nozzle_is_reported(stereo):
     cell = PANEL.changed(nozzle={"standoff": 0.3}, camera={"height_range": (-0.05, 0.5)})
     renderer = Renderer(cell)
     # A housing too broad to be taken for a puff.
@@ -123,9 +135,8 @@ def test_an_arm_within_the_height_range_is_not_material(stereo):
     scene[40:90, 30:90] = 0.32
     images = renderer.stereo(scene, (0.3, 1.3)) if stereo else [renderer.depth(scene, (0.3, 1.3))]
     perception = Perception(cell, [renderer.left, renderer.right][: len(images)], renderer.pose)
-    assert np.nanmax(perception.mapper(*images)) > 0.3
     heights = perception(0, *images)
-    assert np.isnan(heights[12:20, 10:20]).all()
+    assert np.abs(heights[12:20, 10:20] - 0.32).max() < 0.002
     assert np.isfinite(heights).mean() > 0.5
     assert np.nanmax(heights[24:]) < 0.005
 

@@ -34,6 +34,10 @@ class Images:
             for rows, columns in self.regions
         )
         self.gradient = np.empty_like(self.left)  # of the left image along its rows
+        # What cropping takes from a window's frame and from its disparity.
+        (rows, columns), (_, right_columns) = self.regions
+        self.frame_crop = np.array([[columns.start, 0, 0], [rows.start, 0, 0]])
+        self.disparity_crop = np.array([columns.start - right_columns.start, 0, 0])
 
     def load(self, left: NDArray[np.uint8], right: NDArray[np.uint8]) -> None:
         kernel = cv2.getGaussianKernel(5, SMOOTHING)
@@ -47,6 +51,7 @@ class Alignment(NamedTuple):
     deviation: Floats  # [n], px; NaN where the window does not match
     correlation: Floats  # [n]
     residual: Floats  # [n], squared grey levels that the match leaves unexplained
+    faint: NDArray[np.bool_]  # [n], true where the window is alike but has too little texture
 
 
 class WindowAligner:
@@ -97,13 +102,11 @@ class WindowAligner:
         independent = np.minimum(area / PIXELS_PER_NOISE_GRAIN, len(self.fit)) + 1e-3
         residual = 2 * (1 - correlation).clip(1e-5) * energy
         deviation = np.sqrt(residual * np.abs(inverse[:, 0, 0]) / independent)
-        matches = (
-            (correlation > MIN_CORRELATION)
-            & (correlations.min(1) > MIN_PART_CORRELATION)
-            & (deviation < MAX_DEVIATION)
-            & (np.abs(step) < MAX_LAST_STEP).all(1)
-        )
-        return Alignment(disparity, np.where(matches, deviation, np.nan), correlation, residual)
+        alike = (correlation > MIN_CORRELATION) & (correlations.min(1) > MIN_PART_CORRELATION)
+        matches = alike & (deviation < MAX_DEVIATION) & (np.abs(step) < MAX_LAST_STEP).all(1)
+        faint = alike & (deviation >= MAX_DEVIATION)
+        deviation = np.where(matches, deviation, np.nan)
+        return Alignment(disparity, deviation, correlation, residual, faint)
 
     def misalignment(self, images: Images, frames: Floats, disparity: Floats) -> Floats:
         """[3], v_right - v as coefficients of (1, u, v), up to about a pixel.

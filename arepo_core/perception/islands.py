@@ -10,9 +10,12 @@ from arepo_core.workcell import Workcell
 CLIFF_NOISES = 8  # a step of this many times the noise is a cliff
 CLIFF_SLOPE = 0.1  # each metre between two patches allows this much more, up to one spray sigma
 REACH = 2.5  # patches; those farther apart never join
+FEWEST = 2  # still patches that make a thing; a lone one may be a false match that repeats
 
 
-def floating_islands(planes: Floats, pitch: Floats, cell: Workcell) -> NDArray[np.bool_]:
+def floating_islands(
+    planes: Floats, pitch: Floats, cell: Workcell, solid: NDArray[np.bool_] | None = None
+) -> NDArray[np.bool_]:
     """[rows, columns], true on measured patches that cannot belong to a sprayed surface.
 
     Patches join if they are close and their slopes explain their difference in height. A group is
@@ -22,6 +25,7 @@ def floating_islands(planes: Floats, pitch: Floats, cell: Workcell) -> NDArray[n
     Args:
         planes: [rows, columns, 3], height in m, dz/dx and dz/dy; NaN where unseen.
         pitch: [2], a patch's size along x and y in m.
+        solid: [rows * columns], true on patches that stand still. A group of them is kept.
     """
     seen = np.isfinite(planes[..., 0])
     if seen.sum() < 2:
@@ -56,6 +60,8 @@ def floating_islands(planes: Floats, pitch: Floats, cell: Workcell) -> NDArray[n
     above = np.bincount(first, cliff, count) - np.bincount(second, cliff, count)
     narrow = (size * pitch.prod() < np.pi * cell.spray.sigma**2) | (size == 1)
     dropped = (narrow & (above > border / 3)) | ((size == 1) & (above < -border / 2))
+    if solid is not None:
+        dropped &= np.bincount(of_patch, solid[seen.ravel()], count) < np.maximum(size / 2, FEWEST)
     return seen & dropped[group]
 
 

@@ -1,5 +1,7 @@
 """The grid of small planes in which a camera measures the surface."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,9 +11,30 @@ from arepo_core.perception.islands import floating_islands
 from arepo_core.workcell import Workcell
 
 Heightmap = NDArray[np.float32]
+Range = tuple[float, float]  # m, the lowest and the highest z
 
+MAX_SLOPE = 5.0  # a steeper plane is a wall, which has no one height
 MAX_PATCHES = 1_000_000
 NEAREST = 0.15  # share of the camera's height within which nothing is looked for
+REACH = 2 / 3  # share of the camera's height, either side of z = 0, in which things are found
+BAND = 2.0  # targets either side of the height at which a patch is expected
+
+
+class Search(NamedTuple):
+    """Where to look for the patches that are not at the usual heights."""
+
+    expected: Floats | None = None  # [n] m; within a band of these, unless NaN
+    wide: Range | None = None  # and then anywhere in here
+
+
+def usual_heights(cell: Workcell) -> Range:
+    """Those that are searched first: `camera.height_range`, or else a band around the target."""
+    target = cell.surface.target_thickness
+    return cell.camera.height_range or ((1 - BAND) * target, (1 + BAND) * target)
+
+
+def within(heights: Heightmap, limits: Range) -> Heightmap:
+    return np.where((heights >= limits[0]) & (heights <= limits[1]), heights, np.float32(np.nan))
 
 
 class PatchGrid:
@@ -24,13 +47,20 @@ class PatchGrid:
 
     def __init__(self, cell: Workcell, view: View, smallest: float, largest: float) -> None:
         self.cell, self.view = cell, view
-        surface, (low, high), z = cell.surface, cell.height_range, float(view.position[2])
+        surface, (low, high), z = cell.surface, usual_heights(cell), float(view.position[2])
         if z <= max(low, 0):
             raise InputError(
                 f"the camera does not see the surface from z = {z:g} m; "
                 "z points out of the surface, towards the nozzle"
             )
-        self.height_range = low, min(high, z - NEAREST * (z - low))  # m
+        ceiling, (lowest, highest) = z - NEAREST * (z - low), cell.height_range
+        self.usual = low, min(high, ceiling)
+        self.height_range = lowest, min(highest, ceiling)
+        tallest = max(highest, 1.25 * cell.nozzle.standoff, REACH * z)
+        self.reach = min(lowest, -cell.nozzle.standoff, -REACH * z), min(tallest, ceiling)
+        self.band = BAND * surface.target_thickness  # m
+        # For a frame on its own, in which all that can be surface is to be found.
+        self.search = Search(wide=None if self.usual == self.height_range else self.height_range)
         pixels_per_metre = self._magnification()
         counts = []
         for cells, pitch, scale in zip(
@@ -49,7 +79,7 @@ class PatchGrid:
 
     def _magnification(self) -> Floats:
         """Typical px/m along x and along y, over the cells that are in view."""
-        surface, (low, high) = self.cell.surface, self.height_range
+        surface, (low, high) = self.cell.surface, self.usual
         for z in ((low + high) / 2, np.clip(0, low, high)):
             points = np.stack(np.broadcast_arrays(surface.x, surface.y[:, None], z), -1)
             pixels, depth = self.view.project(points)
@@ -62,10 +92,10 @@ class PatchGrid:
             "(the optical frame has x right, y down and z forward)"
         )
 
-    def image_region(self, margin: int) -> tuple[slice, slice]:
-        """The rows and columns of the image in which the surface can appear."""
+    def image_region(self, heights: Range, margin: int) -> tuple[slice, slice]:
+        """The rows and columns of the image in which the surface can appear at `heights`."""
         surface, (width, height) = self.cell.surface, self.view.size
-        corners = np.meshgrid([0, surface.width], [0, surface.height], self.height_range)
+        corners = np.meshgrid([0, surface.width], [0, surface.height], heights)
         pixels, _ = self.view.project(np.reshape(corners, (3, -1)).T)
         if np.isnan(pixels).any():
             return slice(0, height), slice(0, width)
@@ -86,17 +116,19 @@ class PatchGrid:
         count = np.isfinite(beside[..., :1]).sum(0)
         return (np.nansum(beside, 0) / np.where(count, count, np.nan)).reshape(-1, 3)
 
-    def heightmap(self, planes: Floats) -> Heightmap:
-        """Heights of the cells, from planes [n, 3] that are NaN where nothing was measured."""
+    def heightmap(
+        self, planes: Floats, limits: Range, solid: NDArray[np.bool_] | None = None
+    ) -> Heightmap:
+        """Heights of the cells, from planes [n, 3] that are NaN where nothing was measured.
+
+        Heights outside `limits` are unseen. Patches that are `solid` [n] are known not to be dust.
+        """
         planes = planes.astype(np.float32).reshape(*self.shape, 3)
-        low, high = self.height_range
-        planes[~((planes[..., 0] >= low) & (planes[..., 0] <= high))] = np.nan
-        planes[floating_islands(planes, self.pitch, self.cell)] = np.nan
+        planes[np.isnan(within(planes[..., 0], limits))] = np.nan
+        planes[floating_islands(planes, self.pitch, self.cell, solid)] = np.nan
         for axis in (0, 1):
             planes = self._resample(planes.swapaxes(0, axis), axis).swapaxes(0, axis)
-        heights = np.ascontiguousarray(planes[..., 0], np.float32)
-        heights[(heights < low) | (heights > high)] = np.nan
-        return heights
+        return within(np.ascontiguousarray(planes[..., 0], np.float32), limits)
 
     def _resample(self, planes: Floats, axis: int) -> Floats:
         """Planes of the cells from those of the patches, along the array's first dimension."""

@@ -7,24 +7,28 @@ import numpy as np
 from arepo_core.perception.border import make_mapper, strips_in_view
 from arepo_core.perception.camera import Calibration, CameraPose
 from arepo_core.perception.drift import DriftTracker
+from arepo_core.perception.lookout import Lookout
 from arepo_core.perception.patches import Heightmap
+from arepo_core.perception.rows import RowShift
+from arepo_core.perception.stereo import StereoMapper
 from arepo_core.workcell import Workcell
 
 BORDER_PERIOD = 0.45  # s between looks at a strip; drift takes hours
-ARM_CLEARANCE = 0.1  # share of the gap from the target up to the nozzle
+BLIND = 0.1  # share of the patches; with fewer in sight, the rows of a pair may have shifted
 
 
 class Perception:
-    """`cameras` is one depth camera, or the left and right cameras of a pair."""
+    """`cameras` is one depth camera, or the left and right cameras of a pair.
+
+    Its heightmaps show solid things outside `cell.height_range` too, the arm among them.
+    """
 
     def __init__(self, cell: Workcell, cameras: Sequence[Calibration], pose: CameraPose) -> None:
         self.cameras, self.pose = list(cameras), pose
         self.mapper = make_mapper(cell, cameras, pose)
         self.strips = strips_in_view(cell, cameras, pose)
         self.drift = DriftTracker(cell, [strip.points for strip, _ in self.strips])
-        # However wide camera.height_range is, what is as high as the nozzle is the arm.
-        standoff, target = cell.nozzle.standoff, cell.surface.target_thickness
-        self._ceiling = standoff - ARM_CLEARANCE * (standoff - target)
+        self._lookout = Lookout(self.mapper.grid)
         self._turn, self._looked_at = 0, -np.inf
 
     def __call__(self, time: float, *images: np.ndarray) -> Heightmap:
@@ -36,9 +40,17 @@ class Perception:
                 time,
                 {i: strip.arrange(mapper.measure(*images)) for i, (strip, mapper) in looks.items()},
             )
-        heights = self.drift.correct(self.mapper.measure(*images))
-        heights[heights > self._ceiling] = np.nan
-        return heights
+        grid, search = self.mapper.grid, self._lookout.search(time)
+        planes = self._lookout.believe(self.mapper.planes(search, *images))
+        blind = np.isfinite(planes[:, 0]).mean() < BLIND
+        if blind and search.wide and isinstance(self.mapper, StereoMapper):
+            self.mapper.doubt_rows()
+        return self.drift.correct(grid.heightmap(planes, grid.reach, self._lookout.solid))
+
+    @property
+    def row_shift(self) -> RowShift | None:
+        """How far apart the rows of a pair are, if they have to be moved to match."""
+        return self.mapper.row_shift if isinstance(self.mapper, StereoMapper) else None
 
     def _strips_due(self, time: float) -> Sequence[int]:
         """All while the border is being learnt, and afterwards one now and then."""

@@ -4,41 +4,59 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.errors import InputError
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.patches import PatchGrid
+from arepo_core.perception.patches import PatchGrid, Range
 
 TILE = 4  # px of the half-size image; correlations are kept once per tile
 WINDOW = 2  # tiles a side in one correlation
+MARGIN = 5 * TILE  # px of the whole image around the walks
 MIN_SCORE = 0.3
 MAX_RIVAL = 0.9  # a second peak with this share of the best one's score makes it ambiguous
+NEAREST = 0.1  # share of the depth of a walk's start, at which it ends short of the camera
 
 
 class HeightSweep:
-    """Correlates the half-size images at each working disparity, then walks up every patch."""
+    """Correlates the half-size images at each working disparity, then walks up every patch.
 
-    def __init__(self, grid: PatchGrid, focal_baseline: float, centre_offset: float) -> None:
-        """Disparity in px is `focal_baseline` / depth + `centre_offset`."""
-        view, (low, high) = grid.view, grid.height_range
-        ends = np.stack([np.insert(grid.centres, 2, z, axis=1) for z in (low, high)])
+    It may be called only if `in_view` holds any patch.
+    """
+
+    def __init__(
+        self,
+        grid: PatchGrid,
+        focal_baseline: float,
+        centre_offset: float,
+        heights: Range | Floats,
+    ) -> None:
+        """Disparity in px is `focal_baseline` / depth + `centre_offset`.
+
+        `heights` are the lowest and highest to try: for all patches, or [2, n] with NaN to skip.
+        """
+        view = grid.view
+        low, high = (np.full(len(grid.centres), z) for z in heights)
+        if (closing := -view.to_pixels[2, 2]) > 0:
+            _, depth = view.project(np.column_stack([grid.centres, low]))
+            high = np.minimum(high, low + (1 - NEAREST) * depth / closing)
+        ends = np.stack([np.column_stack([grid.centres, z]) for z in (low, high)])
         pixels, depth = view.project(ends)
         middle, _ = view.project(ends.mean(0))
         in_view = (view.contains(pixels).any(0) | view.contains(middle)) & np.isfinite(depth).all(0)
-        if not in_view.any():
-            raise InputError("the camera sees too little of the surface; check its pose")
         self.in_view = in_view
+        if not in_view.any():
+            return
         pixels, inverse_depth = pixels[:, in_view], 1 / depth[:, in_view]
         disparity = focal_baseline * inverse_depth + centre_offset
         first = int(np.floor(disparity.min() / 2)) - 1
         last = int(np.ceil(min(disparity.max(), view.size[0]) / 2)) + 1
         self.shifts = range(first, last + 1)
 
-        rows, columns = grid.image_region(margin=2 * TILE)
-        self.top, self.left = rows.start // 2, columns.start // 2
-        self.tiles = (rows.stop // 2 - self.top) // TILE, (columns.stop // 2 - self.left) // TILE
-
-        if min(self.tiles) < WINDOW:
-            raise InputError("the camera sees too little of the surface; check its pose")
+        left, top = np.clip(pixels.min((0, 1)) - MARGIN, 0, view.size).astype(int) // 2
+        right, bottom = np.clip(pixels.max((0, 1)) + MARGIN, 0, view.size).astype(int) // 2
+        self.top, self.left = int(top), int(left)
+        self.tiles = int(bottom - top) // TILE, int(right - left) // TILE
+        if min(self.tiles) < WINDOW or len(self.shifts) < 3:
+            in_view[:] = False
+            return
 
         # Pixels and disparity are both linear in inverse depth, so the walk is even in that.
         span = min(np.abs(disparity[1] - disparity[0]).max(), view.size[0])
@@ -50,7 +68,7 @@ class HeightSweep:
             start, end = values.astype(np.float32)[..., None]
             return start + (end - start) * along
 
-        self.height_range, self.inverse_depth = (low, high), inverse_depth
+        self.heights, self.inverse_depth = np.array([low, high])[:, in_view], inverse_depth
         self.shift = walk(disparity) / 2 - first  # [patches, steps], index into `shifts`
         # A window's centre is at the corner that its tiles share.
         column = (walk(pixels[..., 0]) / 2 - self.left + 0.5) / TILE
@@ -65,6 +83,9 @@ class HeightSweep:
         below = self.shift.astype(int).clip(0, len(self.shifts) - 2)
         self.lookup = below * np.prod(self.tiles) + tile.astype(int)
         self.fraction = (self.shift - below).astype(np.float32)
+        # A walk reads the layers on either side of it, and one more to find its peak.
+        self.layers = np.flatnonzero(np.convolve(np.bincount(below.ravel()), np.ones(4))[1:])
+        self.layers = self.layers[self.layers < len(self.shifts)]
 
     def __call__(self, left: NDArray[np.uint8], right: NDArray[np.uint8]) -> Floats:
         """A height in m for each patch; NaN where none matches, or more than one."""
@@ -91,7 +112,7 @@ class HeightSweep:
 
     def _height(self, along: Floats) -> Floats:
         """Each patch's height in m at a share of its walk, which starts at the lowest."""
-        (low, high), (start, end) = self.height_range, self.inverse_depth
+        (low, high), (start, end) = self.heights, self.inverse_depth
         along = along.clip(0, 1)
         return low + (high - low) * along * end / (start + (end - start) * along)
 
@@ -100,12 +121,12 @@ class HeightSweep:
         width, reach = self.tiles[1] * TILE, len(self.shifts) - 1
         reference = self._texture(left, self.left, width)
         other = self._texture(right, self.left - self.shifts[-1], width + reach)
-        volume = np.empty((len(self.shifts), *self.tiles), np.float32)
-        for index, layer in enumerate(volume):
+        volume = np.zeros((len(self.shifts), *self.tiles), np.float32)
+        for index in self.layers:
             product = cv2.multiply(reference, other[:, reach - index :][:, :width])
             for _ in range(2):
                 product = cv2.resize(product, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            cv2.blur(product, (WINDOW, WINDOW), dst=layer)
+            cv2.blur(product, (WINDOW, WINDOW), dst=volume[index])
         return volume
 
     def _texture(self, image: NDArray[np.uint8], start: int, width: int) -> Floats:

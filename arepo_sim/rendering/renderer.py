@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import map_coordinates
 
 from arepo_core.perception.camera import CameraPose, Floats, View, stereo_baseline
 from arepo_core.workcell import Workcell
@@ -18,6 +19,7 @@ RIGHT_GAIN = 0.9
 SENSOR_NOISE = 2.0  # grey levels
 DEPTH_NOISE = 0.001  # of one pixel, as a share of its depth
 FACET = 8.0  # px; a coarser surface is refined to about this
+CLIFF = 1.0  # change of slope from one ray to the next, beyond which none is interpolated
 ARM_STRIDE = 4  # px between the rays cast at the arm
 NOISE_MARGIN = 128  # px
 
@@ -26,7 +28,7 @@ class Renderer:
     """A simulated camera. Successive frames differ in noise and puffs, repeatably by seed.
 
     Rays are cast every few pixels, about one per facet of the surface, and what they hit is
-    interpolated; the texture is then looked up for every pixel.
+    interpolated; the texture is then looked up for every pixel. At a cliff, every pixel has a ray.
     """
 
     def __init__(
@@ -81,6 +83,8 @@ class Renderer:
         coarse, xy, _ = self._hits(view, ground, stride)
         # Inverse depth is linear across a plane's image, so it interpolates without bias.
         depth = 1 / _enlarge(1 / coarse, stride)
+        edges, exact, _, _ = self._edges(view, ground, coarse, stride)
+        depth[edges] = exact
         if dust:
             depth[self._veil(dust, xy, stride) > 0.5] = np.nan
             for puff in draw_puffs(self.cell, surface, dust, self._rng):
@@ -101,10 +105,11 @@ class Renderer:
         heights = np.asarray(surface, np.float32)
         if heights.ndim != 2 or min(heights.shape) < 2 or not np.isfinite(heights).all():
             raise ValueError("the surface must be a finite heightmap [rows, columns]")
-        side = float((self._size / heights.shape[::-1]).min()) / self._pixel
+        pitch = float((self._size / heights.shape[::-1]).min())
+        side = pitch / self._pixel
         factor = int(np.clip(round(side / FACET), 1, 8))
         if factor > 1:
-            heights = scene.refine(heights, factor)
+            heights = scene.refine(heights, factor, cliff=pitch)
         return scene.ground(self.cell, heights, self._drop), 8 if side / factor > 6 else 4
 
     def _rays(self, stride: int) -> Floats:
@@ -129,6 +134,26 @@ class Renderer:
             normals,
         )
 
+    def _edges(
+        self, view: View, ground: scene.Solid, coarse: Floats, stride: int
+    ) -> tuple[tuple[np.ndarray, np.ndarray], Floats, Floats, Floats]:
+        """The pixels beside a jump in the `coarse` depths, and their own depth, (x, y) and normal.
+
+        Interpolation would hang a ramp from the cliff's top to the ground behind it.
+        """
+        bend = np.abs(cv2.Laplacian(1 / coarse, cv2.CV_32F)) * coarse
+        nearby = cv2.dilate(bend[1:-1, 1:-1], np.ones((3, 3), np.uint8))
+        blocks = np.argwhere(nearby > CLIFF * stride / self.left.projection[0, 0])
+        within = np.indices((stride, stride)).reshape(2, -1).T
+        v, u = (blocks[:, None] * stride + within).reshape(-1, 2).T
+        if not len(v):
+            return (v, u), np.zeros(0), np.zeros((0, 2)), np.zeros((0, 3))
+        rays = view.rays(np.column_stack([u, v]).astype(float))
+        depth, normals = ground.cast(view.position, rays)
+        hit = np.isfinite(depth)
+        xy = view.position[:2] + rays[hit, :2] * depth[hit, None]
+        return (v[hit], u[hit]), depth[hit], xy, normals[hit]
+
     def _arm_hits(self, view: View, nozzle_xy: ArrayLike) -> tuple[Floats, Floats]:
         origin = view.position - np.append(nozzle_xy, 0)
         return self._arm.cast(origin, self._rays(ARM_STRIDE)[1:-1, 1:-1])
@@ -148,9 +173,12 @@ class Renderer:
         dust: Dust | None,
         puffs: list[Puff],
     ) -> Floats:
-        _, xy, normals = self._hits(view, ground, stride)
+        coarse, xy, normals = self._hits(view, ground, stride)
         image = _look_up(self._sand, xy / np.float32(self._pixel), stride, cv2.BORDER_WRAP)
         image *= _enlarge(SAND_BRIGHTNESS * _shade(normals), stride)
+        edges, _, edge_xy, edge_normals = self._edges(view, ground, coarse, stride)
+        sand = map_coordinates(self._sand, edge_xy.T[::-1] / self._pixel, order=1, mode="grid-wrap")
+        image[edges] = sand * SAND_BRIGHTNESS * _shade(edge_normals)
         if dust:
             # Near dust is out of focus, and each lens looks through its own.
             swirls = HAZE_BRIGHTNESS + 5 * self._rng.standard_normal(xy.shape[:2], np.float32)

@@ -4,6 +4,7 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration, CameraPose
+from arepo_core.perception.patches import usual_heights
 from arepo_core.workcell import Workcell
 
 WIDTH, HEIGHT = 1280, 720  # px
@@ -17,7 +18,7 @@ def camera_pose(cell: Workcell) -> CameraPose:
         return CameraPose.from_quaternion(cell.camera.position, cell.camera.orientation)
     width, height = cell.surface.width, cell.surface.height
     span = max(min(width, height), max(width, height) / 1.5)
-    distance = max(1.25 * span, 2 * cell.nozzle.standoff, 3 * cell.height_range[1])
+    distance = max(1.25 * span, 2 * cell.nozzle.standoff, 3 * usual_heights(cell)[1])
     # The image's long side lies along the surface's.
     orientation = [1, 0, 0, 0] if width >= height else [0.5**0.5, 0.5**0.5, 0, 0]
     return CameraPose.from_quaternion([width / 2, height / 2, distance], orientation)
@@ -29,7 +30,7 @@ def fit_cameras(
     """The longest lens with which both cameras see the surface, and `margin` m around it."""
     surface = cell.surface
     x, y = ([-margin, side + margin] for side in (surface.width, surface.height))
-    corners = np.meshgrid(x, y, cell.height_range)
+    corners = np.meshgrid(x, y, usual_heights(cell))
     points = (np.reshape(corners, (3, -1)).T - pose.position) @ pose.rotation
     if (points[:, 2] < 0.05 * np.linalg.norm(points, axis=1)).any():
         raise InputError(

@@ -28,8 +28,11 @@ class Solid:
         return hits["t_hit"].numpy(), hits["primitive_normals"].numpy()
 
 
-def refine(heights: Floats, factor: int) -> Floats:
-    """A smooth surface on a grid `factor` times finer, with the same mean over each cell."""
+def refine(heights: Floats, factor: int, cliff: float = np.inf) -> Floats:
+    """A smooth surface on a grid `factor` times finer, with the same mean over each cell.
+
+    Around a step of over `cliff` m the cells stay level, because a smooth surface would ring.
+    """
     rows, columns = heights.shape
     padding = 2
     source = heights.copy()
@@ -39,7 +42,12 @@ def refine(heights: Floats, factor: int) -> Floats:
         fine = cv2.blur(linear, (factor | 1, factor | 1))
         fine = fine[padding * factor :, padding * factor :][: rows * factor, : columns * factor]
         source += heights - cv2.resize(fine, (columns, rows), interpolation=cv2.INTER_AREA)
-    return np.asarray(fine)
+    steps = np.zeros(heights.shape, np.uint8)
+    steps[1:-1] |= np.abs(np.diff(heights, 2, 0)) > cliff
+    steps[:, 1:-1] |= np.abs(np.diff(heights, 2, 1)) > cliff
+    near = cv2.dilate(steps, np.ones((5, 5), np.uint8)) > 0
+    block = np.ones((factor, factor), bool)
+    return np.where(np.kron(near, block), np.kron(heights, block), fine)
 
 
 def ground(cell: Workcell, heights: Floats, drop: float = 0.0) -> Solid:
