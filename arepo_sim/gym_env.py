@@ -27,6 +27,7 @@ class SprayEnv(gymnasium.Env[NDArray, NDArray]):
     The observation, the action and the reward are those of an agent of `method`. With "arepo" the
     action corrects the guide; with "arepo-paper" it is the velocity. `info` holds the period's
     `heightmap` (0 where not `seen`) and `nozzle_xy`, and on the last step the job's metrics.
+    An episode terminates at the target, and is truncated at twice the target's volume.
     """
 
     def __init__(
@@ -65,11 +66,11 @@ class SprayEnv(gymnasium.Env[NDArray, NDArray]):
             raise InputError(f"an action is {ACTIONS} numbers from -1 to 1; got {action}")
         reward = REWARD_SCALE * self._task.step(ACTION_LIMIT * torch.tensor(action[None])).item()
         plant, info = self._task.plant, self._info()
-        finished = bool(plant.finished)
+        reached, finished = bool(plant.reached), bool(plant.finished)
         if finished:
             surface, substrate = plant.surface[0].numpy(), plant.world.substrate[0].numpy()
             info |= job_metrics(self.cell, surface, plant.sprayed.item(), substrate)
-        return self._task.features()[0].numpy(), reward, finished, False, info
+        return self._task.features()[0].numpy(), reward, reached, finished and not reached, info
 
     def _info(self) -> dict[str, Any]:
         now = self._task.pilot.now

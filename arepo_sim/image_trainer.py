@@ -86,7 +86,8 @@ class ImageTrainer:
         reward, _, continues = self.practice.step(image_policy.ACTION_SCALE * action)
         scaled = (REWARD_SCALE * reward).clip(-5, 5)
         self.replay.add(action, to_numpy(scaled), to_numpy(~continues), *self._observe())
-        self._begin(~continues)  # until it is renewed, an ended job idles in episodes of one step
+        # Until it is renewed, an ended job idles in episodes of one step.
+        self._begin(self.practice.task.plant.finished)
         return reward
 
     def _observe(self) -> Observation:

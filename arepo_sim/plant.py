@@ -81,12 +81,17 @@ class Plant(ABC):
         return self.surface - goal_surface(self.cell, self.world.substrate)
 
     @property
+    def reached(self) -> Tensor:
+        """[jobs] true once the mean height is on target."""
+        return self.panel.mean(self.error) >= 0
+
+    @property
     def finished(self) -> Tensor:
-        """[jobs] true once the mean height is on target, or too much has been sprayed."""
+        """[jobs] true once the target is reached, or the job is cut off for spraying too much."""
         surface = self.cell.surface
         limit = MAX_VOLUMES * surface.width * surface.height * surface.target_thickness
         stuck = self.sprayed * (1 - self.cell.spray.rebound)
-        return (self.panel.mean(self.error) >= 0) | (stuck >= limit)
+        return self.reached | (stuck >= limit)
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(self.jobs, *shape, generator=self.generator, device=self.device)

@@ -18,11 +18,11 @@ PRICE_RATE = 0.01  # per review
 class Practice:
     """`plant` holds as many jobs for each agent, agent by agent."""
 
-    def __init__(self, plant: Plant, method: Method) -> None:
+    def __init__(self, plant: Plant, method: Method, full_filter: bool = False) -> None:
         self.method, full, device = method, method.estimator, plant.device
         history, recent = min(full.history, HISTORY), min(full.recent, RECENT)
         brief = replace(full, history=history, recent=recent, shape_deviation=0)
-        self.task = Task(plant, replace(method, estimator=brief))
+        self.task = Task(plant, method if full_filter else replace(method, estimator=brief))
         # Cut the first jobs short at random, so that a rollout holds every stage of a job.
         guide, jobs = self.task.pilot.tracker.guide, plant.jobs
         lives = torch.rand(jobs, generator=plant.generator, device=device)
@@ -40,12 +40,15 @@ class Practice:
         return values.unflatten(0, (self.method.agents, -1))
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """[jobs] the reward, and whether the job was running before the step and is after it."""
-        running = ~self.task.plant.finished
+        """[jobs] the reward, whether the job was running, and whether it has a future value.
+
+        A job that is cut off has one, or spraying beside the surface would be a way out of it.
+        """
+        plant = self.task.plant
+        running = ~plant.finished
         reward = self.task.step(action)
-        continues = ~self.task.plant.finished
-        self._results = torch.where(running & ~continues, self._score(), self._results)
-        return reward * running, running, continues
+        self._results = torch.where(running & plant.finished, self._score(), self._results)
+        return reward * running, running, running & ~plant.reached
 
     def renew(self, steps: int) -> Tensor:
         """Restart the jobs that are over, `steps` after the last call. Returns which [jobs]."""

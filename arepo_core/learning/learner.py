@@ -48,7 +48,7 @@ class Rollout:
     variances: Tensor  # equation 7
     rewards: Tensor
     running: Tensor  # 1 where the job had not ended before the step
-    continues: Tensor  # 1 where it had not ended after it
+    continues: Tensor  # 1 where it has a future value after it, as one that is cut off does
 
 
 class Learner:
@@ -148,10 +148,15 @@ class Learner:
         values = networks.value(states.flatten(1, 2)).reshape(states.shape[:3])
         rewards = (rollout.rewards / (3 * self.reward_square[..., None].sqrt() + 1e-12)).clip(-5, 5)
         estimates = losses.advantages(
-            rewards, values, rollout.continues, settings.discount, settings.smoothing
+            rewards,
+            values,
+            rollout.running,
+            rollout.continues,
+            settings.discount,
+            settings.smoothing,
         )
         returns = (estimates + values[:, :-1]).flatten(1)
-        estimates = (estimates * rollout.running).flatten(1)
+        estimates = estimates.flatten(1)
         estimates = estimates - estimates.mean(1, keepdim=True)
         normalised = estimates / (estimates.std(1, keepdim=True) + 1e-8)
         targets = {"returns": returns, "advantages": normalised.clip(-8, 8)}

@@ -5,10 +5,15 @@ from torch import Tensor
 
 
 def advantages(
-    rewards: Tensor, values: Tensor, continues: Tensor, discount: float, smoothing: float
+    rewards: Tensor,
+    values: Tensor,
+    running: Tensor,
+    continues: Tensor,
+    discount: float,
+    smoothing: float,
 ) -> Tensor:
     """Generalised advantage estimates [agents, steps, jobs]. `values` has one step more."""
-    errors = rewards + discount * continues * values[:, 1:] - values[:, :-1]
+    errors = running * (rewards + discount * continues * values[:, 1:] - values[:, :-1])
     later = torch.zeros_like(rewards[:, 0])
     estimates = []
     for step in reversed(range(rewards.shape[1])):
