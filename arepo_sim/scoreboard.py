@@ -31,6 +31,7 @@ COLUMNS = {
     "rt_mm": ("Rt, mm", 1),
     "waste_percent": ("Waste, %", 1),
     "min_thickness_mm": ("Minimum thickness, mm", 1),
+    "min_height_mm": ("Minimum height, mm", 1),
     "in_tolerance_percent": ("Cells within tolerance, %", 1),
     "in_interval_percent": ("Cells inside the estimate's 90% interval, %", 1),
     "decision_ms": ("One decision, ms", 1),

@@ -20,6 +20,33 @@ def load_scan(path: str | Path, cell: Workcell) -> NDArray[np.float32]:
     A `.npy` file holds heights. A `.npz` file holds depths in its first array, as Open AR-Sandbox
     saves them. Units do not matter. The result has zero mean.
     """
+    fitted, scale = _fit(_read(path), cell)
+    return ((fitted - fitted.mean()) * scale).astype(np.float32)
+
+
+def describe_scaling(path: str | Path, cell: Workcell) -> str:
+    """What `load_scan` does to this scan's relief, as a sentence for the user."""
+    heights = _read(path)
+    fitted, scale = _fit(heights, cell)
+    relief, scaled = float(np.ptp(heights)), 1e3 * scale * float(np.ptp(fitted))
+    if not scaled:
+        return f"scan {path} is flat at this workcell's resolution"
+    # The file names no unit. No surface to spray has a relief of over 3 m or under 3 mm.
+    unit, in_mm = ("mm", 1.0) if relief > 3 else ("m", 1e3)
+    return (
+        f"scan {path} is not sprayed at its true size: it is stretched over the surface, and its "
+        f"relief of {relief * in_mm:.4g} mm (if the file is in {unit}) is scaled to "
+        f"{scaled:.3g} mm, {SCAN_RELIEF:.0%} of the target thickness"
+    )
+
+
+def _fit(heights: NDArray, cell: Workcell) -> tuple[NDArray, float]:
+    """`heights` on the surface's grid, and the metres that each of their units is to become."""
+    fitted = cv2.resize(heights, cell.surface.shape[::-1], interpolation=cv2.INTER_AREA)
+    return fitted, SCAN_RELIEF * cell.surface.target_thickness / max(float(np.ptp(fitted)), 1e-9)
+
+
+def _read(path: str | Path) -> NDArray[np.float32]:
     try:
         stored = np.load(Path(path).expanduser(), allow_pickle=False)
         if isinstance(stored, np.ndarray):
@@ -34,6 +61,4 @@ def load_scan(path: str | Path, cell: Workcell) -> NDArray[np.float32]:
         raise InputError(f"scan {path} must be a 2-D array; its shape is {heights.shape}")
     if gaps := np.count_nonzero(~np.isfinite(heights)):
         raise InputError(f"scan {path} must be without gaps; {gaps} of its values are not finite")
-    fitted = cv2.resize(heights, cell.surface.shape[::-1], interpolation=cv2.INTER_AREA)
-    scale = SCAN_RELIEF * cell.surface.target_thickness / max(float(np.ptp(fitted)), 1e-9)
-    return ((fitted - fitted.mean()) * scale).astype(np.float32)
+    return heights

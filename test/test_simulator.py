@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +9,13 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from reference import PANEL, Job, panel
 
+from arepo_cli.main import main
 from arepo_core import InputError
+from arepo_core.methods import METHODS
+from arepo_sim.evaluation import run_jobs
 from arepo_sim.scenarios import BENCHMARK, DUST_1, SCENARIOS
 from arepo_sim.simulator import Simulator
-from arepo_sim.substrates import load_scan
+from arepo_sim.substrates import describe_scaling, load_scan
 
 STEADY, FLAT = BENCHMARK["steady"], np.zeros((32, 32), np.float32)
 SAND = Path(__file__).parents[2] / "shared/data/sand_kinect/DEM1.npz"
@@ -149,6 +153,14 @@ def test_a_real_scan_fits_under_the_target_with_its_depths_turned_into_heights()
     assert np.load(SAND)["arr_0"][row * 150 // 32 + 2, column * 200 // 32 + 3] < 0
 
 
+@pytest.mark.parametrize("per_metre", [1, 1000])
+def test_the_user_is_told_how_a_scan_was_scaled(tmp_path, per_metre):
+    np.save(tmp_path / "rock.npy", np.tile(np.linspace(0, 0.171 * per_metre, 64), (40, 1)))
+    cell = PANEL.changed(surface={"target_thickness": 0.02})
+    assert np.ptp(load_scan(tmp_path / "rock.npy", cell)) == pytest.approx(0.008)
+    assert re.search("171 mm .* scaled to 8 mm", describe_scaling(tmp_path / "rock.npy", cell))
+
+
 def test_a_pickle_is_not_a_scan(tmp_path):
     np.save(tmp_path / "scan.npy", np.array([{}], object))
     with pytest.raises(InputError, match=r"not a \.npy"):
@@ -161,8 +173,35 @@ def test_the_gymnasium_environment_keeps_the_contract_and_finishes_a_job():
     environment.reset(seed=0)
     finished = False
     while not finished:
-        _, _, finished, _, info = environment.step(np.zeros(3, np.float32))
+        _, _, finished, truncated, info = environment.step(np.zeros(3, np.float32))
+        assert not truncated
     assert info["mean_height_mm"] == pytest.approx(50, abs=1)
+
+
+def test_a_job_cut_off_at_twice_the_volume_is_truncated():
+    environment = gymnasium.make("arepo_sim:Spray-v0", workcell=panel(0.6, 0.6))
+    environment.unwrapped.scenario = replace(STEADY, rebound=0.7)
+    environment.reset(seed=0)
+    steps, terminated, truncated = 0, False, False
+    while not (terminated or truncated):
+        _, _, terminated, truncated, info = environment.step(np.zeros(3, np.float32))
+        steps += 1
+    assert (terminated, truncated) == (False, True)
+    assert steps == pytest.approx(2 * 0.6 * 0.6 * 0.05 / (0.0016 * 0.25), abs=1.1)
+    assert info["mean_thickness_mm"] < 0.3 * 2 * 50
+
+
+def test_the_table_tells_thickness_from_height(capsys):
+    words = ["evaluate", "--method", "raster", "--scenario", "clear-steady", "--jobs", "1"]
+    assert main(words) == 0
+    tables = [block.splitlines() for block in capsys.readouterr().out.split("\n\n")]
+    figures = {rows[0].split("|")[1].strip(): float(rows[2].split()[3]) for rows in tables}
+    simulator = Simulator(PANEL, SCENARIOS["clear-steady"])
+    height = run_jobs(simulator, METHODS["raster"], None).errors + 0.05
+    thickness = height - simulator.world.substrate.numpy()
+    assert abs(height.min() - thickness.min()) > 5e-4
+    assert figures["Minimum height, mm"] == pytest.approx(1e3 * height.min(), abs=0.06)
+    assert figures["Minimum thickness, mm"] == pytest.approx(1e3 * thickness.min(), abs=0.06)
 
 
 def misread(name):
