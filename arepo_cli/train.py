@@ -13,6 +13,7 @@ def train(
     seed: int | None = None,
     device: str = "cpu",
     jobs: int | None = None,
+    teacher: Path | None = None,
 ) -> None:
     """Train agents in simulation, or resume the run that --out holds.
 
@@ -24,11 +25,13 @@ def train(
         seed: Seed of the weights and of the simulated jobs; the default is 0.
         device: cpu, or cuda.
         jobs: Jobs that each agent sprays side by side in a process. The default suits the device.
+        teacher: A model trained only in dust, to start from and carry over to every visibility.
     """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     from arepo_core import Workcell
+    from arepo_core.model import Model
     from arepo_sim import team, training
 
     if not team.leads():
@@ -36,6 +39,7 @@ def train(
             pass
         return
     cell = Workcell.load(workcell) if workcell else None
+    taught_by = Model.load(teacher) if teacher else None
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(
@@ -51,5 +55,7 @@ def train(
                 console.print(f"step {now.steps} of {now.total}: {text}")
 
         command = shlex.join(["arepo", *sys.argv[1:]])
-        model = training.train(out, cell, method, steps, seed, device, jobs, command, report=show)
+        model = training.train(
+            out, cell, method, steps, seed, device, jobs, command, teacher=taught_by, report=show
+        )
     print(f"{out} holds {model.method} after {model.steps} steps of each agent")

@@ -71,7 +71,7 @@ def method_named(method: str | Method) -> Method:
         return METHODS[method]
     count = re.fullmatch("arepo-([1-9][0-9]?)-agents", method)
     if count and int(count[1]) <= MAX_AGENTS:
-        return replace(AREPO, name=method, agents=int(count[1]))
+        return replace(AREPO, name=method, agents=int(count[1]), randomised=count[1] == "1")
     raise InputError(
         f"unknown method {method!r}; choose from {', '.join(METHODS)}, "
         f"or arepo-N-agents for N up to {MAX_AGENTS}"

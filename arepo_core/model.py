@@ -9,17 +9,17 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError, field_serializer
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from arepo_core.errors import InputError, describe
 from arepo_core.files import shipped
 from arepo_core.methods import Method, method_named
 from arepo_core.networks import weight_shapes
 from arepo_core.planning.raster import check_sprayable, thinnest_coat
+from arepo_core.sealed import check_weights, seal, unseal
 from arepo_core.workcell import Workcell
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
+SPARSE_LAYERS = ("convolution", "norm")  # an image learner's, stored as the matrices they amount to
 
 
 class Card(BaseModel):
@@ -32,6 +32,8 @@ class Card(BaseModel):
     seed: int
     command: str
     workcell: Workcell
+    sealed: bool = False  # the weights carry a digest
+    teacher: "Card | None" = None  # of the model that it was distilled from
 
     @field_serializer("workcell")
     def _only_what_was_set(self, cell: Workcell) -> dict[str, Any]:
@@ -89,7 +91,7 @@ class Model:
         folder = shipped("models/arepo") if path is None else Path(path).expanduser()
         try:
             card = Card.model_validate_json((folder / CARD).read_text("utf-8-sig", "replace"))
-            stored = load((folder / WEIGHTS).read_bytes())
+            stored = unseal(folder / WEIGHTS, digest_required=card.sealed).tensors
         except OSError as error:
             raise InputError(
                 f"cannot read model {error.filename}: {error.strerror}; "
@@ -97,15 +99,12 @@ class Model:
             ) from None
         except ValidationError as error:
             raise InputError(f"model {folder / CARD}: {describe(error)}") from None
-        except SafetensorError as error:
-            raise InputError(f"model {folder / WEIGHTS} is damaged: {error}") from None
         shapes = {name: values.shape for name, values in stored.items()}
         if shapes != weight_shapes(method_named(card.method)):
             raise InputError(
                 f"model {folder / WEIGHTS} does not hold the networks of {card.method}"
             )
-        if not all(np.isfinite(values).all() for values in stored.values()):
-            raise InputError(f"model {folder / WEIGHTS} is damaged: some weights are not numbers")
+        check_weights(folder / WEIGHTS, stored, SPARSE_LAYERS)
         return cls(card, {name: values.astype(np.float32) for name, values in stored.items()})
 
     def save(self, folder: Path) -> None:
@@ -114,8 +113,9 @@ class Model:
             name: values.astype(np.float16 if name.endswith(".weight") else np.float32)
             for name, values in self.weights.items()
         }
-        replace_file(folder / WEIGHTS, save(stored))
-        replace_file(folder / CARD, (self.card.model_dump_json(indent=2) + "\n").encode())
+        card = self.card.model_copy(update={"sealed": True})
+        replace_file(folder / WEIGHTS, seal(stored))  # first, since the card promises a digest
+        replace_file(folder / CARD, (card.model_dump_json(indent=2) + "\n").encode())
 
     def check(self, cell: Workcell) -> None:
         """Raise InputError unless this model can spray `cell`."""

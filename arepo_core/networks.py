@@ -167,8 +167,11 @@ class Networks:
 
     def recognition(self, conditions: Array) -> Array:
         """The log odds that `conditions` come from this agent's environment and not another's."""
-        score = self._perceptron("recognition", conditions)[..., 0]
+        score = self.unbounded_recognition(conditions)
         return RECOGNITION_LIMIT * namespace(score).tanh(score / RECOGNITION_LIMIT)
+
+    def unbounded_recognition(self, conditions: Array) -> Array:
+        return self._perceptron("recognition", conditions)[..., 0]
 
     def value_from_latent(self, latent: Array) -> Array:
         """The value head, beside the decoder."""

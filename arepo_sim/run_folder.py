@@ -8,15 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-import safetensors.torch
-from safetensors import SafetensorError, safe_open
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from arepo_core.arrays import to_numpy
 from arepo_core.errors import InputError
-from arepo_core.model import CARD, WEIGHTS, Card, Model, replace_file
+from arepo_core.model import CARD, SPARSE_LAYERS, WEIGHTS, Card, Model, replace_file
+from arepo_core.sealed import check_weights, seal, unseal
 
 CHECKPOINT, CURVE = "checkpoint.safetensors", "curve.json"
+
+
+def as_torch(arrays: dict[str, NDArray]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
 @dataclass
@@ -26,33 +31,42 @@ class Checkpoint:
     curve: list[tuple[int, float]] = field(default_factory=list)  # steps, and Rrms in mm
 
     @classmethod
+    def begin(cls, card: Card, teacher: Model | None) -> Self:
+        """The teacher is kept in the checkpoint, so that resuming does not depend on its folder."""
+        weights = teacher.weights if teacher else {}
+        return cls(card, as_torch({f"teacher/{name}": w for name, w in weights.items()}))
+
+    @classmethod
     def load(cls, folder: Path) -> Self | None:
         """None if no run has begun in `folder`."""
         if not (folder / CHECKPOINT).exists():
             if (folder / CARD).exists() or (folder / WEIGHTS).exists():
                 raise InputError(f"{folder} holds a model but no checkpoint; choose another folder")
             return None
+        path = folder / CHECKPOINT
         try:
-            with safe_open(folder / CHECKPOINT, "pt") as file:
-                notes = file.metadata() or {}
-            card, curve = Card.model_validate_json(notes["card"]), json.loads(notes["curve"])
-            return cls(card, safetensors.torch.load_file(folder / CHECKPOINT), curve)
-        except (SafetensorError, KeyError, ValueError):
-            raise InputError(
-                f"{folder / CHECKPOINT} is damaged; train into another folder"
-            ) from None
+            stored = unseal(path)
+            card, curve = Card.model_validate_json(stored.notes["card"]), stored.notes["curve"]
+            checkpoint = cls(card, as_torch(stored.tensors), json.loads(curve))
+            check_weights(path, checkpoint.weights(), SPARSE_LAYERS)
+        except (InputError, KeyError, ValueError):
+            raise InputError(f"{path} is damaged; train into another folder") from None
+        return checkpoint
 
     def save(self, folder: Path) -> None:
         """The checkpoint goes first, because the other files can be made again from it."""
-        notes = {"card": self.card.model_dump_json(), "curve": json.dumps(self.curve)}
-        replace_file(folder / CHECKPOINT, safetensors.torch.save(self.state, notes))
-        replace_file(folder / CURVE, notes["curve"].encode())
-        weights = {
-            name.removeprefix("weights/"): to_numpy(values)
+        card, curve = self.card.model_dump_json(), json.dumps(self.curve)
+        replace_file(folder / CHECKPOINT, seal(self.state, card=card, curve=curve))
+        replace_file(folder / CURVE, curve.encode())
+        Model(self.card, self.weights()).save(folder)
+
+    def weights(self, whose: str = "weights") -> dict[str, NDArray]:
+        """The model's, or the "teacher"'s."""
+        return {
+            name.removeprefix(f"{whose}/"): to_numpy(values)
             for name, values in self.state.items()
-            if name.startswith("weights/")
+            if name.startswith(f"{whose}/")
         }
-        Model(self.card, weights).save(folder)
 
 
 @contextmanager

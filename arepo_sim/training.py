@@ -17,6 +17,7 @@ from arepo_core.model import Card, Model
 from arepo_core.planning.raster import check_sprayable
 from arepo_core.workcell import Workcell
 from arepo_sim.curriculum import training_scenarios
+from arepo_sim.distiller import Distiller, check_teacher
 from arepo_sim.image_trainer import ImageTrainer
 from arepo_sim.plant import Plant
 from arepo_sim.run_folder import Checkpoint, claim
@@ -51,6 +52,7 @@ class Run:
     jobs: int | None = None  # per agent and process; by default as many as suit the device
     command: str = ""  # noted in the model
     plant: Callable[[Card], Plant] | None = None  # in place of the built-in simulator
+    teacher: Model | None = None  # to start from and be distilled, in place of learning by reward
 
     def iterations(self) -> Generator[Progress, None, None]:
         """Train, reporting each iteration once the next is under way. Closing it is safe."""
@@ -60,7 +62,9 @@ class Run:
                 if not self.out.exists():
                     self._card(None)  # a refusal then leaves no empty folder behind
                 folder.enter_context(claim(self.out))
-                checkpoint = Checkpoint.load(self.out) or Checkpoint(self._card(None))
+                checkpoint = Checkpoint.load(self.out) or Checkpoint.begin(
+                    self._card(None), self.teacher
+                )
                 checkpoint.card = self._card(checkpoint.card)
             checkpoint = _shared(team, checkpoint)
             if checkpoint.card.steps < checkpoint.card.planned_steps:
@@ -71,12 +75,16 @@ class Run:
     def _card(self, begun: Card | None) -> Card:
         if self.steps is not None and self.steps < 1:
             raise InputError(f"steps must be 1 or more; got {self.steps}")
+        teacher = self.teacher.card if self.teacher else None
         if begun is None:
-            method = method_named(self.method or "arepo")
+            method = method_named(self.method or (teacher.method if teacher else "arepo"))
             if not method.agents:
                 raise InputError(f"{method.name} has no agents, so it needs no training")
-            cell = self.cell or Workcell.load(shipped("config/panel.yaml"))
+            cell = self.cell or (teacher.workcell if teacher else None)
+            cell = cell or Workcell.load(shipped("config/panel.yaml"))
             check_sprayable(cell)
+            if self.teacher:
+                check_teacher(self.teacher, method, cell)
             return Card(
                 method=method.name,
                 steps=0,
@@ -84,20 +92,34 @@ class Run:
                 seed=check_seed(self.seed or 0),
                 command=self.command,
                 workcell=cell,
+                teacher=teacher,
             )
-        for name, given in (("workcell", self.cell), ("method", self.method), ("seed", self.seed)):
+        asked = {
+            "workcell": self.cell,
+            "method": self.method,
+            "seed": self.seed,
+            "teacher": teacher,
+        }
+        for name, given in asked.items():
             if given is not None and given != getattr(begun, name):
                 raise InputError(f"{self.out} holds a run with another {name}; choose a new folder")
         return begun.model_copy(update={"planned_steps": self.steps or begun.planned_steps})
 
-    def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer | ImageTrainer:
+    def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer | ImageTrainer | Distiller:
         card, method = checkpoint.card, method_named(checkpoint.card.method)
         plant = self.plant(card) if self.plant else self._simulator(team, card)
         jobs, settings = plant.jobs // method.agents, Hyperparameters()
         horizon = max(settings.horizon, math.ceil(min(MIN_ROLLOUT, card.planned_steps) / jobs))
-        kind = ImageTrainer if method.image_learner else Trainer
-        trainer = kind(plant, method, replace(settings, jobs=jobs, horizon=horizon), card.seed)
-        if checkpoint.state:
+        settings = replace(settings, jobs=jobs, horizon=horizon)
+        trainer: Trainer | ImageTrainer | Distiller
+        if not card.teacher:
+            kind = ImageTrainer if method.image_learner else Trainer
+            trainer = kind(plant, method, settings, card.seed)
+        elif isinstance(plant, Simulator):
+            trainer = Distiller(plant, Model(card.teacher, checkpoint.weights("teacher")), settings)
+        else:
+            raise InputError("a run with a teacher needs the built-in simulator")
+        if card.steps:
             trainer.restore(checkpoint.state)
         return trainer
 

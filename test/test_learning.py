@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -6,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -24,7 +26,9 @@ from arepo_core.learning.learner import Hyperparameters
 from arepo_core.methods import AREPO, METHODS, method_named
 from arepo_core.model import Model
 from arepo_core.networks import VAE_LAYERS, initial_weights, monte_carlo_variance
+from arepo_sim.curriculum import training_scenarios
 from arepo_sim.evaluation import run_jobs
+from arepo_sim.practice import Practice
 from arepo_sim.run_folder import Checkpoint, claim
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
@@ -40,10 +44,20 @@ def column(*values):
 
 
 def test_advantages_worked_by_hand_stop_at_the_end_of_a_job():
-    estimates = losses.advantages(
-        column(1.0, 2.0, 3.0), column(1.0, 2.0, 4.0, 8.0), column(1.0, 0.0, 1.0), 0.5, 0.5
-    )
+    rewards, values = column(1.0, 2.0, 3.0), column(1.0, 2.0, 4.0, 8.0)
+    estimates = losses.advantages(rewards, values, column(1, 1, 1), column(1, 0, 1), 0.5, 0.5)
     assert estimates.flatten().tolist() == [1.0, 0.0, 3.0]
+
+
+def test_a_job_that_is_cut_off_keeps_the_value_of_where_it_stood():
+    lossy = replace(BENCHMARK["steady"], rebound=0.9)
+    practice = Practice(Simulator(SMALL, [BENCHMARK["steady"], lossy]), METHODS["arpo"])
+    steps = [practice.step(torch.zeros(2, 3)) for _ in range(170)]
+    _, running, continues = (torch.stack(part).float()[None] for part in zip(*steps, strict=True))
+    estimates = losses.advantages(0 * running, torch.ones(1, 171, 2), running, continues, 0.9, 0.5)
+    last = running[0].sum(0).long() - 1
+    assert last[0] < last[1] < 169
+    assert estimates[0, last, [0, 1]].tolist() == pytest.approx([-1, 0.9 - 1])
 
 
 def test_equation_3_clips_only_a_gain():
@@ -146,6 +160,16 @@ def test_every_learned_method_trains_and_runs_through_the_controller(tmp_path, n
     assert np.hypot(*command.velocity) <= 0.8 + 1e-6
     assert command.weights.sum() == pytest.approx(1)
     assert len(command.weights) == METHODS[name].agents
+
+
+@pytest.mark.parametrize("name", ["arepo", "dr", "arepo-1-agents"])
+def test_training_meets_every_corner_of_visibility_with_every_kind_of_flow(name):
+    scenarios = training_scenarios(method_named(name), jobs=3000, seed=0)
+    met = {(s.dropped, s.plume, s.flow_spread, s.metered) for s in scenarios}
+    assert met >= set(itertools.product([0, 0.95], [0, 0.85], [1, 1.5], [False])) | {
+        (0, 0, 1, True),
+        (0.95, 0.85, 1.5, True),
+    }
 
 
 def test_a_seed_repeats_a_run(tmp_path):

@@ -10,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 import safetensors.torch
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
 from arepo_core import model
@@ -19,6 +19,8 @@ from arepo_core.model import replace_file
 from arepo_core.pixels.networks import Policy
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import Settings, Spaces
+from arepo_core.sealed import check_weights, seal, unseal
+from arepo_sim.run_folder import as_torch
 
 CARD, POLICY, CHECKPOINT = "policy.json", "policy.safetensors", "learner.safetensors"
 RETURNS, PARTS = "returns.json", "replay"
@@ -85,9 +87,9 @@ class Checkpoint:
                     f"{folder} holds a model that cannot resume; choose another folder"
                 )
             return None
-        with _reading(folder / CHECKPOINT), safe_open(folder / CHECKPOINT, "pt") as file:
-            notes = Notes.model_validate_json((file.metadata() or {})["notes"])
-            return cls(notes, safetensors.torch.load_file(folder / CHECKPOINT))
+        with _reading(folder / CHECKPOINT):
+            stored = unseal(folder / CHECKPOINT)
+            return cls(Notes.model_validate_json(stored.notes["notes"]), as_torch(stored.tensors))
 
     def fill(self, replay: Replay, folder: Path) -> None:
         for part in self.notes.parts:
@@ -108,8 +110,7 @@ class Checkpoint:
             replace_file(notes.parts[-1].path(folder), safetensors.torch.save(rows))
         notes.parts = [part for part in notes.parts if part.last > written - replay.length]
         notes.random = json.dumps(replay.random.bit_generator.state)
-        content = safetensors.torch.save(self.state, {"notes": notes.model_dump_json()})
-        replace_file(folder / CHECKPOINT, content)
+        replace_file(folder / CHECKPOINT, seal(self.state, notes=notes.model_dump_json()))
         self.export(folder)
         listed = {part.path(folder) for part in notes.parts}
         for path in set((folder / PARTS).glob("frames-*-*.safetensors*")) - listed:
@@ -119,7 +120,7 @@ class Checkpoint:
         """Write the files that can be made again from the checkpoint."""
         prefix = "networks/policy."
         weights = {k.removeprefix(prefix): v for k, v in self.state.items() if k.startswith(prefix)}
-        replace_file(folder / POLICY, safetensors.torch.save(weights))
+        replace_file(folder / POLICY, seal(weights))
         replace_file(folder / RETURNS, json.dumps(self.notes.returns).encode())
         replace_file(folder / CARD, (self.notes.card.model_dump_json(indent=2) + "\n").encode())
 
@@ -131,7 +132,7 @@ def load_policy(folder: Path) -> tuple[Card, Policy]:
         card = Card.model_validate_json((folder / CARD).read_text("utf-8-sig", "replace"))
     policy = Policy(card.settings, card.spaces)
     with _reading(folder / POLICY):
-        policy.load_state_dict(safetensors.torch.load_file(folder / POLICY))
-    if not all(weights.isfinite().all() for weights in policy.parameters()):
-        raise InputError(f"{folder / POLICY} is damaged: some weights are not numbers")
+        weights = unseal(folder / POLICY).tensors
+        policy.load_state_dict(as_torch(weights))
+    check_weights(folder / POLICY, weights, sparse=("encoder.convolutions",))
     return card, policy
