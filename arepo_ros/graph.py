@@ -1,6 +1,7 @@
 """The graph as data. The launch files and the `arepo` command both start what this describes."""
 
 import os
+import sys
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,9 +75,9 @@ def demo_graph(
         nodes = _with(nodes, [node.name for node in nodes], use_sim_time=False)
     check_seed(seed)
     if substrate:
-        from arepo_sim.substrates import load_scan  # a real graph needs nothing of the simulator
+        from arepo_sim.substrates import describe_scaling  # a real graph needs no simulator
 
-        load_scan(_absolute(substrate), cell)
+        print(f"arepo: {describe_scaling(_absolute(substrate), cell)}", file=sys.stderr)
     rendered = cell.camera.input != "heightmap"
     scan = _absolute(substrate)
     sim = _node("sim", workcell, seed=seed, substrate=scan, heightmaps=not rendered, autostart=True)
