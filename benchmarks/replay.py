@@ -16,7 +16,7 @@ import tyro
 from arepo_core import Workcell
 from arepo_core.files import shipped
 from arepo_ros import topics
-from arepo_ros.bags.contents import RECORDING
+from arepo_ros.bags.contents import PREFIX, RECORDING
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.simulated import write_simulated_bag
 from arepo_ros.bags.writer import BagWriter
@@ -56,11 +56,13 @@ def repeat_inputs(source: Path, folder: Path, times: int) -> None:
     kept = {f"{SIM_NAMESPACE}/{t.name}": t for t in (topics.HEIGHTMAP, topics.POSE, topics.VALVE)}
     writer = BagWriter(folder, kept | {f"{SIM_NAMESPACE}/recording": RECORDING}, "")
     with Bag(source) as bag:
-        (notes,), entries = bag.entries({f"{SIM_NAMESPACE}/recording"}), list(bag.entries(kept))
-    writer.add(notes.topic, notes.data, notes.received, notes.sent)
+        (notes,) = bag.entries({f"{PREFIX}{SIM_NAMESPACE}/recording"})
+        entries = list(bag.entries({PREFIX + name for name in kept}))
+    writer.add(notes.topic.removeprefix(PREFIX), notes.data, notes.received, notes.sent)
     length = math.ceil(1e-9 * (entries[-1].received - entries[0].received))
     for later in range(0, times * length, length):
-        for topic, received, _, data in entries:
+        for stored, received, _, data in entries:
+            topic = stored.removeprefix(PREFIX)
             if kept[topic] != topics.VALVE:  # a header's seconds follow the 4 bytes that open CDR
                 seconds = int.from_bytes(data[4:8], "little") + later
                 data = data[:4] + seconds.to_bytes(4, "little") + data[8:]

@@ -10,7 +10,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from arepo_cli.main import main
 from arepo_ros.bags.definitions import typestore
 
-OURS = "/arepo_sim/"
+OURS = "/recorded/arepo_sim/"
 STORE = cache(typestore)
 
 

@@ -26,7 +26,7 @@ def count_of(bag, topic):
     if not (bag / "metadata.yaml").exists():
         return 0
     with closing(Bag(bag)) as opened:
-        return sum(1 for _ in opened.entries({f"/arepo/{topic}"}))
+        return sum(1 for _ in opened.entries({f"/recorded/arepo/{topic}"}))
 
 
 def test_a_job_is_recorded_and_outlives_a_full_disk_and_a_killed_recorder(capsys, tmp_path):
@@ -50,7 +50,7 @@ def test_a_job_is_recorded_and_outlives_a_full_disk_and_a_killed_recorder(capsys
         assert recorder.status() != psutil.STATUS_ZOMBIE
         recorder.kill()
 
-        heard = {topic.removeprefix("/arepo/") for topic, _, _ in messages_of(bag)}
+        heard = {topic.removeprefix("/recorded/arepo/") for topic, _, _ in messages_of(bag)}
         assert heard >= {"recording", "heightmap", "nozzle/pose", "agent_2/proposal", "decision"}
         result = replay(capsys, bag / "job_0.mcap")
         assert result["mean_thickness_mm"] > 2

@@ -8,7 +8,9 @@ from tf2_msgs.msg import TFMessage
 from arepo_ros import topics
 from arepo_ros.topics import Topic
 
-FORMAT = 1
+FORMAT = 2
+# Before every topic's name in a bag, so that whoever plays it reaches nothing that is live.
+PREFIX = "/recorded"
 
 RECORDING = Topic("recording", Recording, latched=True)
 INTAKE = Topic("intake", Intake, depth=10)

@@ -12,18 +12,17 @@ import numpy as np
 from arepo_core.errors import InputError
 from arepo_ros import images, messages, topics
 from arepo_ros.bags import events
+from arepo_ros.bags.clocks import Clocks, arrival
 from arepo_ros.bags.contents import INTAKE
-from arepo_ros.bags.events import Event, Reader
+from arepo_ros.bags.events import Event, Frame, Reader
 from arepo_ros.bags.journal import read_state
 from arepo_ros.bags.recording import Recording
-from arepo_ros.bags.storage import Entry
 from arepo_sim.report_data import Truth
 
 if TYPE_CHECKING:
     from arepo_ros.bags.geometry import Geometry
 
 DISORDER = 2.0  # s by which a message may lie late in the bag
-OTHER_CLOCK = 2.0  # s between the first pose's stamp and its arrival
 
 
 class Decoder:
@@ -47,8 +46,18 @@ class Decoder:
         self._counts: Counter[type] = Counter()
         self._refusals: dict[str, tuple[int, str]] = {}
 
-        delay, frame = self._first_pose()
-        self._offset = delay if abs(delay) > OTHER_CLOCK else 0.0
+        camera = names.get(topics.HEIGHTMAP) or recording.images[0][0]
+        self._clocks = Clocks(self._bag, names.get(topics.STATUS, names[topics.POSE]), camera)
+        # The intake names each frame by its stamp, and says what the estimator made of that.
+        self._camera_lag = None if INTAKE in names else self._clocks.camera_lag
+        self._last_stamp = math.nan
+        if self._camera_lag is not None:
+            self._bag.warn(
+                f"the camera's stamps are on another clock, {abs(self._camera_lag):.1f} s "
+                f"{'behind' if self._camera_lag > 0 else 'ahead'}: its frames count from when "
+                "they arrived"
+            )
+        frame = self._first_pose_frame()
         self._geometry: Geometry | None = None
         if frame != messages.FRAME or recording.images:
             from arepo_ros.bags import geometry  # its libraries take as long as a short replay
@@ -77,10 +86,13 @@ class Decoder:
     def _in_bag_order(self) -> Iterator[Event]:
         for entry in self._bag.entries(self._readers):
             try:
-                event = self._readers[entry.topic](self._time(entry), self._bag.decode(entry))
+                time = self._clocks.job_time(arrival(entry))
+                event = self._readers[entry.topic](time, self._bag.decode(entry))
             except InputError as error:
                 self._refuse(entry.topic, error)
                 continue
+            if isinstance(event, Frame) and self._camera_lag is not None:
+                event = self._restamp(event)
             if event:
                 self._counts[type(event)] += 1
                 yield event
@@ -88,9 +100,11 @@ class Decoder:
             f"{count} messages on {topic} were refused: {reason}"
             for topic, (count, reason) in self._refusals.items()
         ]
-        for kind, what in ((events.Pose, "nozzle pose"), (events.Frame, "heightmap")):
+        for kind, what in ((events.Pose, "nozzle pose"), (Frame, "heightmap")):
             if not self._counts[kind]:
-                reasons = "; ".join([f"it gives no usable {what}", *complaints])
+                reasons = "; ".join(
+                    [f"it gives no usable {what}", *complaints, *self._bag.warnings]
+                )
                 raise InputError(f"cannot replay {self._bag.path}: {reasons}")
         for complaint in complaints:
             self._bag.warn(complaint)
@@ -98,17 +112,14 @@ class Decoder:
     def _refuse(self, topic: str, error: InputError) -> None:
         self._refusals[topic] = self._refusals.get(topic, (0, ""))[0] + 1, str(error)
 
-    def _time(self, entry: Entry) -> float:
-        """The estimator had a message as soon as it was sent, however busy the recorder was."""
-        sent_lately = 0 <= entry.received - entry.sent < 1e9
-        return 1e-9 * (entry.sent if sent_lately else entry.received) + self._offset
+    def _restamp(self, frame: Frame) -> Frame | None:
+        repeated, self._last_stamp = frame.stamp == self._last_stamp, frame.stamp
+        return None if repeated else Frame(frame.time, frame.time, frame.heights)
 
-    def _first_pose(self) -> tuple[float, str]:
-        """The s from its arrival to its stamp, and its frame."""
+    def _first_pose_frame(self) -> str:
         for entry in itertools.islice(self._bag.entries({self._recording.names[topics.POSE]}), 1):
-            header, arrival = self._bag.decode(entry).header, 1e-9 * entry.received
-            return messages.read_stamp(header, arrival) - arrival, header.frame_id
-        return 0.0, messages.FRAME
+            return self._bag.decode(entry).header.frame_id
+        return messages.FRAME
 
     def _pose(self, time: float, pose: Any) -> Event:
         point, frame = pose.pose.position, pose.header.frame_id
@@ -127,13 +138,23 @@ class Decoder:
         except InputError as error:
             self._refuse(self._recording.images[0][0], error)
         stamp = messages.read_stamp(image.header, time)
-        return events.Frame(time, stamp, images.read_heightmap(image, self._cell))
+        return Frame(time, stamp, images.read_heightmap(image, self._cell))
 
     def _status(self, time: float, status: Any) -> Event:
         stamp, started = map(messages.read_time, (status.header.stamp, status.started))
         state = read_state(status.state)
         return events.Status(
-            time, stamp, state, started, status.valve_open, status.reason, status.progress
+            time,
+            stamp,
+            state,
+            started,
+            status.valve_open,
+            status.reason,
+            status.progress,
+            # Format 1 has none of these.
+            getattr(status, "verdict", ""),
+            getattr(status, "cancelled", False),
+            getattr(status, "arm_speed", 0.0) or 1.0,
         )
 
     def _truth(self, time: float, truth: Any) -> Event:

@@ -48,6 +48,9 @@ class Status(Event):
     valve_open: bool
     reason: str = ""
     progress: float = 0.0
+    verdict: str = ""
+    cancelled: bool = False
+    arm_speed: float = 1.0
 
 
 @dataclass(slots=True)

@@ -65,6 +65,4 @@ class Geometry:
         if heights is None:
             return None
         self.mapped += 1
-        lowest, highest = self._cell.height_range
-        heights = np.where((heights >= lowest) & (heights <= highest), heights, np.nan)
         return Frame(time, messages.read_stamp(image.header, time), heights.astype(np.float32))

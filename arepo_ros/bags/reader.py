@@ -44,6 +44,7 @@ class Bag:
             self.path = self.path.parent
         self._scratch = tempfile.TemporaryDirectory(prefix="arepo-bag-")
         self._declared: int | None = None
+        self._lost = False
         try:
             self._files = self._open(self._listed() if self.path.is_dir() else [self.path])
         except BaseException:
@@ -60,6 +61,11 @@ class Bag:
     def close(self) -> None:
         self._scratch.cleanup()
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether messages are known to be lost. It is final once `entries` has been exhausted."""
+        return self._lost or any(file.damaged for file in self._files)
+
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
@@ -70,7 +76,9 @@ class Bag:
             file.count = 0
             yield from file.entries(topics)
         count = sum(file.count for file in self._files)
-        if self._declared not in (None, count):
+        # A kill may fall between a file and its metadata, so more than it counts is no loss.
+        if self._declared is not None and count < self._declared:
+            self._lost = True
             self.warn(
                 f"the bag is cut short or damaged: {count} messages were read, "
                 f"and its metadata counts {self._declared}"
@@ -157,5 +165,6 @@ class Bag:
             except InputError as error:
                 if not files or (path != paths[-1] and path.stat().st_size):
                     raise InputError(f"cannot read bag file {path}: {error}") from None
+                self._lost = True
                 self.warn(f"the bag is cut short: {path.name} is left out, as {error}")
         return files

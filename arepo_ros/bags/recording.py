@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from arepo_core.errors import InputError, describe
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
-from arepo_ros.bags.contents import FORMAT, INTAKE, RECORDING, TF, TF_STATIC
+from arepo_ros.bags.contents import FORMAT, INTAKE, PREFIX, RECORDING, TF, TF_STATIC
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.reader import Bag
 from arepo_ros.network import REAL_NAMESPACE
@@ -37,9 +37,12 @@ class Recording:
     """
 
     def __init__(self, bag: Bag, workcell: Path | None = None, remaps: Sequence[str] = ()) -> None:
-        self.bag, self._remaps = bag, dict(map(_parse_remap, remaps))
-        for theirs in self._remaps.values():
-            if theirs not in bag.streams:
+        self.bag, self._remaps = bag, dict[Topic, str]()
+        # A topic answers to its name in the bag, and to the one that it had while it was live.
+        self._stored = {name.removeprefix(PREFIX): name for name in bag.streams}
+        for topic, theirs in map(_parse_remap, remaps):
+            self._remaps[topic] = theirs if theirs in bag.streams else self._stored.get(theirs, "")
+            if not self._remaps[topic]:
                 raise self.refusal(f"it has no topic {theirs}")
         self.names = {t: name for t in (*INPUTS, *OUTPUTS) if (name := self._find(t, t.name))}
         if topics.POSE not in self.names:
@@ -62,6 +65,14 @@ class Recording:
         return self._notes.model_hash if self._notes else None
 
     @property
+    def same_goal(self) -> bool:
+        """Whether the job is judged by what it was asked for, as far as the bag tells."""
+        try:
+            return not self._notes or self._recorded_cell().surface == self.cell.surface
+        except InputError:
+            return False
+
+    @property
     def dry_run(self) -> bool:
         return bool(self._notes and self._notes.dry_run)
 
@@ -74,11 +85,16 @@ class Recording:
         return False, None
 
     def refusal(self, reason: str) -> InputError:
-        return InputError(f"cannot replay {self.bag.path}: {reason}; {self.bag.describe_topics()}")
+        cause = "it is cut short or damaged, and " if self.bag.cut_short else ""
+        listed = self.bag.describe_topics()
+        return InputError(f"cannot replay {self.bag.path}: {cause}{reason}; {listed}")
 
     def _lacks(self, *choices: Sequence[str]) -> InputError:
         wanted = ", or ".join(" and ".join(names) for names in choices if names)
-        return self.refusal(f"it needs {wanted} (name yours as in --remap {choices[0][0]}:=/yours)")
+        advice = (
+            "" if self.bag.cut_short else f" (name yours as in --remap {choices[0][0]}:=/yours)"
+        )
+        return self.refusal(f"it needs {wanted}{advice}")
 
     def _find(self, topic: Topic, name: str) -> str | None:
         """A relative `name` may lie in any namespace."""
@@ -92,10 +108,10 @@ class Recording:
             full
             for full, stream in streams.items()
             if stream.type in accepted
-            and (full == name or (not name.startswith("/") and full.endswith(f"/{name}")))
+            and (name in (full, full.removeprefix(PREFIX)) or full.endswith(f"/{name}"))
         ]
-        if f"{REAL_NAMESPACE}/{name}" in found:
-            return f"{REAL_NAMESPACE}/{name}"
+        if (ours := self._stored.get(f"{REAL_NAMESPACE}/{name}")) in found:
+            return ours
         if len(found) > 1:
             raise self.refusal(f"choose one {name}, as in --remap {topic.name}:={found[0]}")
         return found[0] if found else None

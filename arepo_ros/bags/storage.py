@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import zstandard
+from lz4.frame import LZ4FrameDecompressor  # type: ignore[import-untyped]
 from mcap import records
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
@@ -24,6 +25,7 @@ from mcap.writer import MCAP0_MAGIC
 from arepo_core.errors import InputError
 
 MAX_RECORD_BYTES = 256_000_000
+CHUNK_HEAD_BYTES = 28  # two times, the size and the checksum
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 RECORD_HEAD, MESSAGE_HEAD, MESSAGE = (
     struct.Struct("<BQ"),
@@ -93,6 +95,23 @@ def open_file(path: Path, scratch: Path) -> BagFile:
     raise InputError("it is neither MCAP nor sqlite3" if magic else "it is empty")
 
 
+def _absolute(topic: str) -> str:
+    """Some bags that were converted from ROS 1 leave out the first slash."""
+    return "/" + topic.lstrip("/")
+
+
+def _salvage(chunk: bytes) -> bytes:
+    """The records in the start of a chunk. Small bags are a single chunk."""
+    stream = BytesIO(chunk[CHUNK_HEAD_BYTES:])
+    compression = ReadDataStream(stream).read_prefixed_string()
+    packed = stream.read()[8:]  # after their length
+    if compression == "zstd":
+        return zstandard.ZstdDecompressor().stream_reader(packed).read(MAX_RECORD_BYTES)
+    if compression == "lz4":
+        return LZ4FrameDecompressor().decompress(packed, MAX_RECORD_BYTES)
+    return packed
+
+
 class McapFile(BagFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -111,15 +130,16 @@ class McapFile(BagFile):
         for number, channel in self._channels.items():
             if counts.get(number) and (schema := self._schemas.get(channel.schema_id)):
                 text = schema.data.decode(errors="replace") if schema.encoding == "ros2msg" else ""
-                self.streams[channel.topic] = Stream(schema.name, text)
+                self.streams[_absolute(channel.topic)] = Stream(schema.name, text)
 
     def entries(self, topics: Container[str]) -> Iterator[Entry]:
+        names = {number: _absolute(channel.topic) for number, channel in self._channels.items()}
         for channel, received, sent, data in (
             self._in_time_order() if self._indexed else self._scan()
         ):
             self.count += 1
-            if channel in self._channels and (topic := self._channels[channel].topic) in topics:
-                yield Entry(topic, received, sent, data)
+            if names.get(channel, "") in topics:
+                yield Entry(names[channel], received, sent, data)
 
     def _in_time_order(self) -> Iterator[Message]:
         with self.path.open("rb") as file:
@@ -141,7 +161,11 @@ class McapFile(BagFile):
     def _records(self, file: BinaryIO, in_chunk: bool) -> Iterator[Message]:
         while (head := file.read(RECORD_HEAD.size)) or not in_chunk:
             opcode, length = RECORD_HEAD.unpack(head)
-            if not opcode or length > MAX_RECORD_BYTES or len(body := file.read(length)) < length:
+            if not opcode or length > MAX_RECORD_BYTES:
+                raise ValueError("the record is not sound")
+            if len(body := file.read(length)) < length:
+                if opcode == Opcode.CHUNK and not in_chunk:
+                    yield from self._records(BytesIO(_salvage(body)), in_chunk=True)
                 raise ValueError("the record is not whole")
             if opcode == MESSAGE:
                 channel, _, received, sent = MESSAGE_HEAD.unpack_from(body)
@@ -181,11 +205,13 @@ class SqliteFile(BagFile):
                 self._rows(f"SELECT {columns} FROM message_definitions WHERE encoding = 'ros2msg'")
             )
         topics = list(self._rows("SELECT id, name, type FROM topics"))
-        self._names = {number: str(name) for number, name, _ in topics}
+        self._names = {number: _absolute(str(name)) for number, name, _ in topics}
         used = {number for (number,) in self._rows("SELECT topic_id FROM messages")}
-        for number, name, kind in topics:
+        for number, _, kind in topics:
             if number in used:
-                self.streams[str(name)] = Stream(str(kind), str(definitions.get(kind, "")))
+                self.streams[self._names[number]] = Stream(
+                    str(kind), str(definitions.get(kind, ""))
+                )
 
     def entries(self, topics: Container[str]) -> Iterator[Entry]:
         order = "id" if self.damaged else "timestamp, id"  # a damaged file's index is no guide

@@ -17,6 +17,7 @@ from mcap.data_stream import RecordBuilder
 from mcap.writer import MCAP0_MAGIC
 
 from arepo_core.model import replace_file
+from arepo_ros.bags.contents import PREFIX
 from arepo_ros.bags.definitions import typestore
 from arepo_ros.bags.recorder_graph import check_unused
 from arepo_ros.topics import Topic, type_name
@@ -27,7 +28,7 @@ NEVER = {"sec": 9223372036, "nsec": 854775807}
 
 
 class BagWriter:
-    """`topics` are by their full names. Times are in ns.
+    """`topics` are by their full, live names, and are stored under PREFIX. Times are in ns.
 
     A writer with the `recording` id of the bag in `folder` adds a file to it: that is a restart.
     """
@@ -46,10 +47,10 @@ class BagWriter:
             notes = {"offered_qos_profiles": json.dumps(qos), "topic_type_hash": digest}
             declarations += [
                 records.Schema(id=number, name=kind, encoding="ros2msg", data=text.encode()),
-                records.Channel(number, name, "cdr", notes, number),
+                records.Channel(number, PREFIX + name, "cdr", notes, number),
             ]
-            self._topics[name] = {
-                "name": name,
+            self._topics[PREFIX + name] = {
+                "name": PREFIX + name,
                 "type": kind,
                 "serialization_format": "cdr",
                 "offered_qos_profiles": qos,
@@ -134,7 +135,7 @@ class BagWriter:
         return {"files": [], "topics_with_message_count": []}
 
     def _metadata(self, written: Counter[int], span: tuple[int, ...]) -> bytes:
-        counts = Counter({name: written[number] for name, number in self._ids.items()})
+        counts = Counter({PREFIX + name: written[number] for name, number in self._ids.items()})
         for entry in self._earlier["topics_with_message_count"]:
             counts[entry["topic_metadata"]["name"]] += entry["message_count"]
         first, last = span or (0, 0)

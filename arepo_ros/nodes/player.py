@@ -22,7 +22,7 @@ from arepo_ros.bags.staging import job_events
 from arepo_ros.node import CellNode
 
 INTERVAL = 0.01  # s
-ACTIVE = State.APPROACHING, State.SPRAYING
+ACTIVE = State.APPROACHING, State.SPRAYING, State.INSPECTING
 
 
 class Node(CellNode):
@@ -58,7 +58,11 @@ class Node(CellNode):
         if abs(self.planned - self.started) < 1e-3:
             return False
         header, started = messages.to_header(now), messages.to_time(self.started)
-        self.status_out.publish(Status(header=header, state=Status.APPROACHING, started=started))
+        self.status_out.publish(
+            Status(
+                header=header, state=Status.APPROACHING, started=started, arm_speed=event.arm_speed
+            )
+        )
         return True
 
     def play(self) -> None:
@@ -77,9 +81,11 @@ class Node(CellNode):
         if self.next is None:
             self.timer.cancel()
             ended = "the bag has ended"
-            if self.state != Status.DONE:
+            if self.state not in (Status.DONE, Status.FAULT):
                 header = messages.to_header(now)
-                self.status_out.publish(Status(header=header, state=Status.PAUSED, reason=ended))
+                self.status_out.publish(
+                    Status(header=header, state=Status.PAUSED, reason=ended, arm_speed=1.0)
+                )
             self.get_logger().info("; ".join([ended, *self.bag.warnings]))
 
     def publish(self, event: events.Event, shift: float) -> None:
@@ -103,6 +109,9 @@ class Node(CellNode):
                     started=messages.to_time(self.started),
                     progress=event.progress,
                     valve_open=event.valve_open,
+                    verdict=event.verdict,
+                    cancelled=event.cancelled,
+                    arm_speed=event.arm_speed,
                 )
                 self.status_out.publish(status)
 
