@@ -35,12 +35,12 @@ def demo(
     from arepo_ros.bags.recorder_graph import with_recorder
     from arepo_ros.demo import run_demo
     from arepo_ros.graph import demo_graph
-    from arepo_sim.report_folder import make_folder
+    from arepo_sim.report_folder import begin_report
 
     workcell = workcell or shipped("config/panel.yaml")
     graph = demo_graph(workcell, model, seed, substrate)
     run_name = time.strftime(f"%Y%m%d-%H%M%S-{os.getpid()}")
-    folder = make_folder(out or Path("runs", f"demo-{run_name}"))
+    folder = begin_report(out or Path("runs", f"demo-{run_name}"))
     bag = record or folder / (f"bag-{run_name}" if (folder / "bag").exists() else "bag")
     graph = with_recorder(graph, bag, record_images)
     with _progress() as show:
@@ -50,6 +50,7 @@ def demo(
         from arepo_ros.bags.review import review_bag
         from arepo_sim.report import write_report
         from arepo_sim.report_figures import FIGURES
+        from arepo_sim.report_words import cautions, figure, waste_note
 
         *_, review = review_bag(bag)
         settings = {
@@ -68,10 +69,11 @@ def demo(
         print(dumps(result | {"report": str(page)}))
         return
     for key, (name, unit) in FIGURES.items():
-        print(f"{name:<22}{result[key]:7.1f} {unit}")
+        print(f"{name:<22}{figure(result[key]):>7} {unit}")
     for fault in dict.fromkeys(result["faults"]):
-        print(f"Started again after a fault: {fault}")
-    print(f"{result['verdict']}\nBag: {bag}\nReport: {page}")
+        print(f"Fault: {fault}")
+    print(waste_note(result), *cautions(result), sep="\n")
+    print(f"{result['verdict']}: {result['reason']}\nBag: {bag}\nReport: {page}")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import tyro
 HEADINGS = {
     "rrms_mm": "Rrms, mm",
     "rt_mm": "Rt, mm",
-    "mean_thickness_mm": "Mean, mm",
+    "mean_thickness_mm": "Mean thickness, mm",
     "min_thickness_mm": "Least, mm",
     "in_tolerance_percent": "In tolerance, %",
     "waste_percent": "Waste, %",
@@ -42,25 +42,27 @@ def replay(
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads only slow so small a simulation
     from arepo_core.errors import InputError
-    from arepo_ros.bags.review import review_bag
+    from arepo_sim.report_folder import begin_report, job_folder, make_folder
 
     if not bags:
         raise InputError("name at least one bag")
     if report:
-        from arepo_sim.report import write_overview, write_report
-        from arepo_sim.report_folder import make_folder
-
         for bag in bags:
             if report.expanduser().resolve().is_relative_to(bag.expanduser().resolve()):
                 raise InputError(f"the report must not go into the bag {bag}; name another folder")
-        report = make_folder(report)
+            if not bag.expanduser().exists():  # a misspelt name must not cost the last report
+                raise InputError(f"cannot read bag {bag}: no such file or folder")
+        report = begin_report(report)
+        from arepo_sim.report import write_overview, write_report
+    from arepo_ros.bags.review import review_bag
+
     results: list[dict[str, Any]] = []
     for bag in bags:
         for review in review_bag(bag, workcell, model, remap, seed):
             results.append(result := review.result)
             if report:
                 alone = review.is_only and len(bags) == 1
-                folder = report if alone else make_folder(report / f"job-{len(results)}")
+                folder = report if alone else make_folder(job_folder(report, len(results)))
                 result["report"] = str(write_report(review.job, result, folder, review.settings))
         for warning in results[-1]["warnings"]:
             print(f"arepo: warning: {bag}: {warning}", file=sys.stderr)
@@ -77,6 +79,8 @@ def replay(
 
 
 def _describe(results: Sequence[Mapping[str, Any]]) -> list[str]:
+    from arepo_sim.report_words import cautions, figure, waste_note
+
     recorded = [["As recorded", "Rests on", *HEADINGS.values()]]
     simulated = [["Simulated, not recorded", "Model", *HEADINGS.values()]]
     remarks = []
@@ -84,16 +88,18 @@ def _describe(results: Sequence[Mapping[str, Any]]) -> list[str]:
         several = sum(other["bag"] == result["bag"] for other in results) > 1
         name = f"{result['bag']} job {result['job']}" if several else result["bag"]
         for basis, figures in result["by_basis"].items():
-            recorded.append([name, basis, *(f"{figures[key]:.2f}" for key in HEADINGS)])
+            recorded.append([name, basis, *(figure(figures[key], 2) for key in HEADINGS)])
         for label, score in (result["simulation"] or {}).get("scores", {}).items():
             entries = (f"{score[key]:.2f} ± {score['interval'][key]:.2f}" for key in HEADINGS)
             simulated.append([name, label, *entries])
-        remarks.append("\n  ".join([f"{name}: {result['verdict']}", *_remarks(result)]))
+        verdict = f"{name}: {result['verdict']}: {result['reason']}"
+        said = [verdict, *cautions(result), waste_note(result), *_remarks(result)]
+        remarks.append("\n  ".join(said))
     return [_table(recorded), *remarks, *([_table(simulated)] if simulated[1:] else [])]
 
 
 def _remarks(result: Mapping[str, Any]) -> list[str]:
-    remarks = [] if result["finished"] else ["The recording ends before the job was finished"]
+    remarks = []
     for reason, count in Counter(result["faults"]).items():
         first = result["fault_times_s"][result["faults"].index(reason)]
         again = f" and {count - 1} more times" if count > 1 else ""

@@ -9,14 +9,15 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from arepo_sim import report_charts, report_exports
+from arepo_core.model import replace_file
+from arepo_sim import report_charts, report_exports, report_words
 from arepo_sim.report_data import JobRecord
-from arepo_sim.report_figures import BASES, FIGURES, as_built
+from arepo_sim.report_figures import BASES, FIGURES, SPOT_KEYS, as_built
+from arepo_sim.report_folder import PAGE
 from arepo_sim.report_frames import choose_moments, draw_as_built, draw_frames
 
 FRAMES = 48
 FRAME_MS, LAST_FRAME_MS = 160, 2500
-PAGE = "report.html"
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
@@ -33,17 +34,16 @@ def write_report(
     frames[0].save(
         folder / "job.gif", save_all=True, append_images=frames[1:], duration=durations, loop=0
     )
-    report_exports.write_mesh(job.cell.surface, as_built(job), folder / "surface.ply")
-    report_exports.write_figures([result], folder / "figures.csv")
-    report_exports.write_csv(result["spots"], folder / "spots.csv")
-    report_exports.write_json(result, folder / "figures.json")
-    return _write_page(
+    heights, basis = as_built(job).heights, result["basis"]
+    report_exports.write_mesh(job.cell.surface, heights, BASES[basis], folder / "surface.ply")
+    report_exports.write_csv(SPOT_KEYS, result["spots"], folder / "spots.csv")
+    page = _write_page(
         "report.html",
         folder,
         result=result,
         cell=job.cell,
         settings=settings,
-        as_built=_data_url(draw_as_built(job, result["spots"])),
+        as_built=_data_url(draw_as_built(job, result["spots"], basis)),
         charts=report_charts.charts(job),
         chart_size=(report_charts.WIDTH, report_charts.HEIGHT),
         span=report_charts.time_span(job),
@@ -58,19 +58,25 @@ def write_report(
             for moment, frame, duration in zip(moments, frames, durations, strict=True)
         ],
     )
+    report_exports.write_figures([result], folder / "figures.csv")
+    report_exports.write_json(result, folder / "figures.json")  # last: it vouches for the others
+    return page
 
 
 def write_overview(results: Sequence[Mapping[str, Any]], folder: Path) -> Path:
     """One table of several jobs, each of whose reports lies in a folder of its own in `folder`."""
+    links = [Path(result["report"]).relative_to(folder).as_posix() for result in results]
+    page = _write_page("report_overview.html", folder, jobs=zip(results, links, strict=True))
     report_exports.write_figures(results, folder / "figures.csv")
     report_exports.write_json({"results": results}, folder / "figures.json")
-    links = [Path(result["report"]).relative_to(folder).as_posix() for result in results]
-    return _write_page("report_overview.html", folder, jobs=zip(results, links, strict=True))
+    return page
 
 
 def _write_page(template: str, folder: Path, **values: object) -> Path:
-    text = TEMPLATES.get_template(template).render(FIGURES=FIGURES, BASES=BASES, **values)
-    (folder / PAGE).write_text(text, encoding="utf-8", errors="replace")
+    text = TEMPLATES.get_template(template).render(
+        FIGURES=FIGURES, BASES=BASES, words=report_words, **values
+    )
+    replace_file(folder / PAGE, text.encode(errors="replace"))
     return folder / PAGE
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
+from arepo_core.job.inspection import Inspection, Judgement
 from arepo_core.workcell import Workcell
 
 
@@ -46,11 +47,27 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Scan:
-    """The finished surface in clear air."""
+class Account:
+    """What a recording says of its job, apart from what the camera shows."""
 
-    heights: NDArray  # NaN where too few frames showed it
-    frames: int
+    done: bool = True  # the valve is shut, and the controller had no more to do
+    judgement: Judgement | None = None  # the controller's last, if it gave one
+    same_goal: bool = True  # it was asked for the surface that the report judges by
+    fault: str | None = None  # that the job ended in
+    given_up: bool = False
+    loss: str = ""  # what the recording lacks of the job
+    late: bool = False  # it begins when the substrate was already buried
+    dry_run: bool = False
+    notices: tuple[str, ...] = ()  # what the job went on without
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What left the nozzle."""
+
+    volume: float | None  # m^3; None if it cannot be told
+    evidence: str | None  # "meter" or "camera"
+    reason: str  # for that choice
 
 
 @dataclass(frozen=True)
@@ -59,13 +76,16 @@ class JobRecord:
     snapshots: Sequence[Snapshot]  # the last is the finished surface
     timeline: Timeline
     path: NDArray  # [points, 2] m, with a row of NaN wherever the valve shut
-    substrate: NDArray  # as scanned before spraying
-    scan: Scan | None
+    substrate: NDArray  # as the estimator took it, with its gaps filled
+    inspection: Inspection  # of the frames since the last material landed
     truth: Truth | None
     duration: float  # s from the valve's first opening to its last shutting
-    sprayed: float  # m^3 that left the nozzle, by the meter or else by the estimated flow
-    metered: bool
+    usage: Usage
     hidden: float  # share of the cells that a frame did not show while spraying
     hidden_afar: float  # the same among those farthest from the nozzle
     faults: Sequence[tuple[float, str]]
-    finished: bool  # the valve was shut at the end, and the controller had no more to do
+    account: Account
+
+    @property
+    def metered(self) -> bool:
+        return self.usage.evidence == "meter"

@@ -1,12 +1,14 @@
 """A job drawn as the frames of an animation, and its finished surface."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
@@ -18,6 +20,9 @@ DPI = 96
 WIDTH, GAP, ABOVE, BELOW = 10.0, 0.2, 0.65, 0.65  # inches; the last two are around the maps
 DUST = "#d4d4d4"
 NOZZLE = "#ff5a1f"
+UNSEEN = "#555555"  # the middle of the scale of errors is as light as DUST
+MEASURES = {"level": "height", "layer": "thickness"}  # what each mode's target is
+SOURCES = {"truth": "true", "scan": "scanned", "estimate": "estimated"}
 
 
 class Painter:
@@ -105,10 +110,11 @@ class Painter:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
 
     def _describe(self, moment: Snapshot, error: NDArray) -> str:
-        target = self.job.cell.surface.target_thickness
+        surface = self.job.cell.surface
+        target = surface.target_thickness
         parts = [
             f"{moment.time:.0f} s",
-            f"{1e3 * (target + error.mean()):.1f} of {1e3 * target:g} mm",
+            f"{MEASURES[surface.mode]} {1e3 * (target + error.mean()):.1f} of {1e3 * target:g} mm",
             f"roughness {1e3 * error.std():.1f} mm",
             f"{np.isnan(moment.seen).mean():.0%} hidden",
         ]
@@ -132,23 +138,21 @@ def draw_frames(job: JobRecord, moments: Sequence[Snapshot]) -> list[Image.Image
     return [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
 
 
-def draw_as_built(job: JobRecord, spots: Sequence[Mapping[str, Any]]) -> Image.Image:
-    """The finished thickness over the surface's coordinates, with `spots` numbered from 1."""
+def draw_as_built(job: JobRecord, spots: Sequence[Mapping[str, Any]], basis: str) -> Image.Image:
+    """The finished layer against its target, with `spots` numbered from 1."""
     surface = job.cell.surface
     target, tolerance = 1e3 * surface.target_thickness, 1e3 * surface.tolerance
     aspect = float(np.clip(surface.height / surface.width, 0.4, 1.5))
     figure = Figure((4.8, 0.6 + 3.4 * aspect), DPI, layout="compressed")
     canvas, ax = FigureCanvasAgg(figure), figure.add_subplot(xlabel="x, m", ylabel="y, m")
-    image = ax.imshow(
-        np.where(surface.mask, target + 1e3 * (as_built(job) - goal(job)), np.nan),
-        matplotlib.colormaps["coolwarm"].with_extremes(bad="white", under="navy", over="#5c0000"),
-        vmin=target - tolerance,
-        vmax=target + tolerance,
-        origin="lower",
-        extent=(0, surface.width, 0, surface.height),
-        interpolation="nearest",
-    )
-    figure.colorbar(image, label="thickness, mm", extend="both")
+    error, extent = as_built(job).error, (0, surface.width, 0, surface.height)
+    show = partial(ax.imshow, origin="lower", extent=extent, interpolation="nearest")
+    show(surface.mask, ListedColormap(["white", UNSEEN]), vmin=0, vmax=1)
+    palette = matplotlib.colormaps["coolwarm"].with_extremes(under="navy", over="#5c0000")
+    image = show(target + 1e3 * error, palette, vmin=target - tolerance, vmax=target + tolerance)
+    figure.colorbar(image, label=f"{SOURCES[basis]} {MEASURES[surface.mode]}, mm", extend="both")
+    if np.isnan(error[surface.mask]).any():
+        ax.set_title("dark grey: not seen", fontsize=9)
     label = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0.5}
     for number, spot in enumerate(spots, 1):
         place = spot["x"], spot["y"]

@@ -3,22 +3,21 @@
 import math
 import warnings
 from array import array
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief
+from arepo_core.job.inspection import WATCH_TIME, Inspection
 from arepo_core.workcell import Workcell
-from arepo_sim.report_data import JobRecord, Scan, Snapshot, Timeline, Truth
+from arepo_sim.report_data import Account, JobRecord, Snapshot, Timeline, Truth, Usage
+from arepo_sim.report_waste import Ledger
 
 MAX_SNAPSHOTS, MAX_SNAPSHOT_CELLS = 128, 4_000_000
 PATH_STEP = 0.25  # sigmas between the points of the path, at first
 MAX_PATH_POINTS = 20_000  # at one step; then it doubles
-SETTLING_TIME = 0.5  # s after the valve has shut, before a frame can be clear
-CLEAR_SHARE = 0.7  # of the cells that a clear frame shows
-MIN_SCAN_FRAMES, MAX_SCAN_FRAMES = 3, 16
-SCAN_WINDOW = 120.0  # s after the valve has shut; later the camera may be looking at another panel
-ESTIMATE_WINDOW = 5.0  # s after the valve has shut, for which beliefs and the truth still count
+ESTIMATE_WINDOW = 5.0  # s after the valve has shut, for which beliefs still count
 FAR_SHARE = 0.1  # of the cells; the plume is taken not to reach them
 
 
@@ -41,32 +40,55 @@ class JobLog:
         self._beliefs, self._decisions, self._agents = array("f"), array("f"), 0
         self._xy = (math.nan, math.nan)
         self._path: list[tuple[float, float]] = []
-        self._clear: list[NDArray] = []
+        self._unseen = np.full(cell.surface.shape, np.nan)
+        self._first_scan, self._frame_stamp = self._unseen, math.nan
+        self._inspect_from(math.inf)
         self._hidden = np.zeros(3)  # sums of the two shares, and the count of frames
-        self._flow = cell.spray.placed_flow
-        self._meter: float | None = None
-        self._sprayed = 0.0
+        self._ledger = Ledger(cell)
         self._truth: Truth | None = None
+        self._newest_truth: Truth | None = None
         self._faults: list[tuple[float, str]] = []
-        self._done = False
+
+    @property
+    def has_sprayed(self) -> bool:
+        return self._began is not None
+
+    def watches(self, time: float) -> bool:
+        """Whether a frame at `time` could still change the verdict."""
+        return not self._inspection.replaced and time - self._inspection.landed < WATCH_TIME
 
     def note_valve(self, time: float, is_open: bool) -> None:
         self._spray_until(time)
         if is_open and not self.spraying:
             self._began = time if self._began is None else self._began
-            self._sprayed_until, self._clear = time, []
+            self._sprayed_until = time
+            self._inspect_from(math.inf)
         elif self.spraying and not is_open:
             self._path += [self._xy, (math.nan, math.nan)]
+            self._inspect_from(time + self.cell.spray.valve_delay)
         self.spraying = is_open
 
-    def note_substrate(self, substrate: NDArray) -> None:
-        """The job completes a layer that was begun on `substrate`."""
+    def note_end(self, time: float) -> None:
+        """The job has no more to spray. It may have sprayed nothing, or nothing for long."""
+        if abs(time - self._inspection.landed) > WATCH_TIME:
+            self._inspect_from(time)
+
+    def note_scan(self, frames: Sequence[NDArray], planned_from: NDArray | None = None) -> None:
+        """The substrate. `frames` fill the gaps in the scan that the job was `planned_from`."""
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of unseen cells
+            scan = np.nanmedian([self._unseen, *map(self._surface_in, frames)], axis=0)
+        planned = self._unseen if planned_from is None else self._surface_in(planned_from)
+        self._first_scan = np.where(np.isnan(planned), scan, planned)
+
+    def note_substrate(self, substrate: NDArray | None) -> None:
+        """The job completes a layer that was begun on `substrate`; None if it begins its own."""
         self._buried = substrate
 
     def note_fault(self, time: float, reason: str) -> None:
         self._faults.append((time, reason))
 
-    def note_pose(self, xy: tuple[float, float]) -> None:
+    def note_pose(self, time: float, xy: tuple[float, float]) -> None:
+        self._spray_until(time)
         self._xy = xy
         step = PATH_STEP * self.cell.spray.sigma * 2 ** (len(self._path) // MAX_PATH_POINTS)
         if self.spraying and not (self._path and math.dist(xy, self._path[-1]) < step):
@@ -74,30 +96,31 @@ class JobLog:
 
     def note_flow(self, time: float, flow: float) -> None:
         """`flow` is the meter's, in m^3/s."""
-        if 0 <= flow <= 100 * self.cell.spray.flow:
+        if math.isfinite(flow):
             self._spray_until(time)
-            self._meter = flow
+            self._ledger.reading = flow
 
     def note_truth(self, time: float, truth: Truth) -> None:
+        self._newest_truth = truth
         if self._current(time):
             self._truth = truth
 
     def note_frame(self, stamp: float, heights: NDArray) -> None:
-        hidden = np.isnan(heights[self._mask])
+        heights = self._surface_in(heights)
+        if self.has_sprayed and self.watches(stamp):
+            self._ledger.see(heights)
         if self.spraying:
+            hidden = np.isnan(heights[self._mask])
             distance = np.hypot(self._x - self._xy[0], self._y - self._xy[1])
             nearer = int((1 - FAR_SHARE) * len(distance))
             afar = np.argpartition(distance, nearer)[nearer:]
             self._hidden += hidden.mean(), hidden[afar].mean(), 1
-        elif (
-            self._began is not None
-            and SETTLING_TIME
-            <= stamp - self._sprayed_until - self.cell.spray.valve_delay
-            <= SCAN_WINDOW
-            and hidden.mean() <= 1 - CLEAR_SHARE
-            and len(self._clear) < MAX_SCAN_FRAMES
-        ):
-            self._clear.append(heights)
+        elif stamp != self._frame_stamp:  # a repeat is no new evidence
+            counted = self._inspection.frames
+            self._inspection.add(stamp, heights)
+            if self._inspection.frames > counted:  # so it is still this job's panel
+                self._truth = self._newest_truth
+        self._frame_stamp = stamp
 
     def note_decision(self, weights: NDArray, difference: float, latency: float) -> None:
         """One for each belief that was noted with the valve open, in their order and at leisure.
@@ -113,7 +136,6 @@ class JobLog:
         if not self._current(time):
             return
         self._spray_until(time)
-        self._flow, self._done = belief.flow, belief.done
         elapsed = 0.0 if self._began is None else time - self._began
         self._latest = Snapshot(
             elapsed,
@@ -133,14 +155,16 @@ class JobLog:
         if len(self._snapshots) > min(MAX_SNAPSHOTS, MAX_SNAPSHOT_CELLS // self._mask.size):
             self._snapshots, self._stride = self._snapshots[::2], 2 * self._stride
 
-    def record(self, done: bool = False) -> JobRecord | None:
-        """None if the surface was never scanned. `done` is the recorded controller's word."""
+    def record(self, account: Account) -> JobRecord | None:
+        """None if the surface was never scanned."""
         if self._latest is None or self._substrate is None:
             return None
         began = 0.0 if self._began is None else self._began
         beliefs = np.array(self._beliefs, float).reshape(-1, 4)
         decisions = np.array(self._decisions, float).reshape(-1, 2 + self._agents)
         hidden, hidden_afar = self._hidden[:2] / max(self._hidden[2], 1)
+        first_scan = self._unseen if account.late else self._first_scan
+        self._inspection.substrate = first_scan if self._buried is None else self._buried
         return JobRecord(
             cell=self.cell,
             snapshots=[*self._snapshots, self._latest],
@@ -154,18 +178,17 @@ class JobLog:
             ),
             path=np.reshape(self._path, (-1, 2)),
             substrate=self._substrate if self._buried is None else self._buried,
-            scan=self._scan(),
+            inspection=self._inspection,
             truth=self._truth,
             duration=self._sprayed_until - began,
-            sprayed=self._sprayed,
-            metered=self._meter is not None,
+            usage=self._usage(account),
             hidden=float(hidden),
             hidden_afar=float(hidden_afar),
             faults=[
                 (0.0 if self._began is None else max(time - began, 0.0), reason)
                 for time, reason in self._faults
             ],
-            finished=not self.spraying and (done or self._done),
+            account=account,
         )
 
     def _current(self, time: float) -> bool:
@@ -174,20 +197,21 @@ class JobLog:
 
     def _spray_until(self, time: float) -> None:
         if self.spraying and time > self._sprayed_until:
-            estimated = self._flow / (1 - self.cell.spray.rebound)
-            flow = estimated if self._meter is None else self._meter
-            self._sprayed += flow * (time - self._sprayed_until)
+            self._ledger.spray(self._xy, time - self._sprayed_until)
             self._sprayed_until = time
 
-    def _scan(self) -> Scan | None:
-        if len(self._clear) < MIN_SCAN_FRAMES:
-            return None
-        frames = np.array(self._clear)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of unseen cells
-            near = abs(frames - np.nanmedian(frames, 0)) <= 4 * self.cell.camera.noise
-        count = near.sum(0)
-        # A cell that few frames show lies at the arm's edge, where matching goes wrong.
-        sound = count >= max(MIN_SCAN_FRAMES, len(frames) / 2)
-        heights = np.where(near, frames, 0).sum(0) / np.where(sound, count, np.nan)
-        clear = sound[self._mask].mean() >= CLEAR_SHARE
-        return Scan(heights, len(frames)) if clear else None
+    def _inspect_from(self, landed: float) -> None:
+        self._inspection = Inspection(self.cell, self._unseen, landed)
+
+    def _usage(self, account: Account) -> Usage:
+        if account.dry_run:
+            return Usage(None, None, "nothing was sprayed")
+        if account.late or account.loss or self._buried is not None:
+            return Usage(None, None, "the recording does not hold the whole job")
+        return self._ledger.usage(self._inspection.heights, self._inspection.substrate)
+
+    def _surface_in(self, heights: NDArray) -> NDArray:
+        """What reaches the nozzle's height may be the arm."""
+        return np.where(
+            np.isfinite(heights) & (heights < self.cell.nozzle.standoff), heights, np.nan
+        )

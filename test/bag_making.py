@@ -19,6 +19,10 @@ def write_workcell(folder, text=WORKCELL):
     return folder / "cell.yaml"
 
 
+def make(kind, *fields, **named):
+    return STORE().types[kind.replace("/", "/msg/")](*fields, **named)
+
+
 def messages_of(bag):
     """(topic, ns, message) for each, as an independent reader finds them."""
     with AnyReader([bag]) as reader:
@@ -28,8 +32,10 @@ def messages_of(bag):
         ]
 
 
-def write_bag(folder, messages, storage="SQLITE3", version=9, compression=None):
-    """With an independent writer. Relative topics go under /arepo."""
+def write_bag(
+    folder, messages, storage="SQLITE3", version=9, compression=None, namespace="/arepo/"
+):
+    """With an independent writer."""
     writer, links = Writer(folder, version=version, storage_plugin=StoragePlugin[storage]), {}
     if compression:
         writer.set_compression(*compression)
@@ -37,7 +43,7 @@ def write_bag(folder, messages, storage="SQLITE3", version=9, compression=None):
         for topic, time, message in messages:
             kind = message.__msgtype__
             if topic not in links:
-                name = topic if topic.startswith("/") else f"/arepo/{topic}"
+                name = topic if topic.startswith("/") else f"{namespace}{topic}"
                 links[topic] = writer.add_connection(name, kind, typestore=STORE())
             writer.write(links[topic], time, STORE().serialize_cdr(message, kind))
     return folder

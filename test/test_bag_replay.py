@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from bag_making import STORE, messages_of, only, refusal, replay, write_bag, write_workcell
+from bag_making import make, messages_of, only, refusal, replay, write_bag, write_workcell
 from plant import WORKCELL
+from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import CompressionFormat, CompressionMode
 
 from arepo_cli.main import main
@@ -40,9 +41,12 @@ def recorded(bag):
 
 @pytest.fixture(scope="module")
 def truth(recorded):
-    """The final error in mm, worked out apart from the product."""
-    error = 1e3 * (only(recorded, "sim/truth")[-1][2].surface - 0.03)
-    return dict(zip(SHAPE, (error.std(), 30 + error.mean(), 30 + error.min()), strict=True))
+    """The final figures in mm, worked out apart from the product."""
+    last = only(recorded, "sim/truth")[-1][2]
+    thickness = 1e3 * (last.surface - last.substrate)
+    return dict(
+        zip(SHAPE, (1e3 * last.surface.std(), thickness.mean(), thickness.min()), strict=True)
+    )
 
 
 def shape(figures):
@@ -62,6 +66,38 @@ def test_the_recorded_model_reproduces_every_decision_each_time(capsys, bag, tru
         assert result["by_basis"][basis]["waste_percent"] == pytest.approx(
             result["waste_percent"], abs=5
         )
+
+
+def test_a_bag_of_the_first_format_replays_whole(capsys):
+    result = replay(capsys, Path(__file__).parent / "data/format_1.mcap.zstd")
+    assert (result["verdict"], result["finished"], result["exact_order"]) == (
+        "accepted",
+        True,
+        True,
+    )
+    assert shape(result["by_basis"]["scan"]) == pytest.approx(shape(result), abs=1)
+    assert result["decisions"]["compared"] > 30
+    assert all("not at hand" in warning for warning in result["warnings"])
+
+
+def test_no_topic_is_stored_under_a_live_name_and_either_name_finds_it(capsys, bag):
+    with AnyReader([bag]) as reader:
+        names = {link.topic for link in reader.connections}
+    assert {"/recorded/tf", "/recorded/arepo_sim/nozzle/valve"} <= names
+    assert all(name.startswith("/recorded/") for name in names)
+    remaps = "nozzle/pose:=/arepo_sim/nozzle/pose", "heightmap:=/recorded/arepo_sim/heightmap"
+    assert replay(capsys, bag, "--remap", remaps[0], "--remap", remaps[1])["finished"]
+
+
+def test_what_the_job_went_on_without_is_shown(capsys, tmp_path, recorded):
+    def told(topic, time, it):
+        if topic == "decision":
+            it = replace(it, outlook=replace(it.outlook, notice="the meter is left out"))
+        return topic, time, it
+
+    bag = write_bag(tmp_path / "bag", [told(*entry) for entry in recorded])
+    assert main(["replay", str(bag)]) == 0
+    assert capsys.readouterr().out.count("Notice: the meter is left out") == 1
 
 
 def test_a_recorder_that_heard_the_camera_late_still_has_the_scan(capsys, tmp_path, recorded):
@@ -151,9 +187,6 @@ def test_a_bag_that_is_cut_short_is_read_as_far_as_it_goes_and_says_so(
 def test_a_later_split_finds_tf_static_or_names_the_missing_frame(
     capsys, tmp_path, cell, recorded, truth
 ):
-    def make(kind, *fields):
-        return STORE().types[kind.replace("/", "/msg/")](*fields)
-
     moved = []
     for topic, time, message in only(recorded, *INPUTS):
         if topic == "nozzle/pose":  # into a base that stands at x = 2 m, turned by 180 degrees

@@ -12,13 +12,17 @@ import pytest
 from arepo_core import Workcell
 from arepo_core.control.navigator import Belief
 from arepo_core.files import shipped
+from arepo_core.job.inspection import Judgement, Verdict
 from arepo_sim.report import write_report
+from arepo_sim.report_data import Account, Truth
 from arepo_sim.report_figures import assess
 from arepo_sim.report_log import JobLog
+from arepo_sim.report_words import cautions
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 FLAT = np.zeros((32, 32), np.float32)
 EVEN = FLAT + 0.05
+FINISHED = Account()
 
 
 def believe(log, time, heights):
@@ -28,13 +32,14 @@ def believe(log, time, heights):
         log.note_decision(np.array([0.2, 0.3, 0.5]), 0.0, 0.004)
 
 
-def sprayed(estimate, frames=(), cell=CELL, seconds=100):
+def sprayed(estimate, frames=(), cell=CELL, seconds=100, substrate=FLAT):
     """A job that the controller believes to end as `estimate`, followed by `frames`."""
     log = JobLog(cell)
-    believe(log, 0.0, FLAT)
+    believe(log, 0.0, np.nan_to_num(substrate))
+    log.note_scan([substrate])
     log.note_valve(1.0, True)
     for step in range(1, seconds + 1):
-        log.note_pose((0.8, 1.6 * step / seconds))
+        log.note_pose(1.0 + step, (0.8, 1.6 * step / seconds))
         believe(log, 1.0 + step, estimate * step / seconds)
     log.note_valve(1.0 + seconds, False)
     for number, frame in enumerate(frames):
@@ -42,38 +47,98 @@ def sprayed(estimate, frames=(), cell=CELL, seconds=100):
     return log
 
 
+def judged(*arguments, account=FINISHED, **settings):
+    return assess(sprayed(*arguments, **settings).record(account))
+
+
+def changed(heights, at, value):
+    heights = heights.copy()
+    heights[at] = value
+    return heights
+
+
 def test_a_clear_scan_overrules_the_estimate_and_its_spots_are_placed():
-    scan = EVEN.copy()
-    scan[2:4, 10] = 0.043, 0.040
+    scan = changed(EVEN, np.s_[2:4, 10], (0.043, 0.040))
     scan[20, 30] = 0.058
     scan[25, 5] = np.nan  # behind the arm
-    estimate = EVEN.copy()
-    estimate[25, 5] = 0.042
-    result = assess(sprayed(estimate, [scan] * 3).record())
+    result = judged(changed(EVEN, (25, 5), 0.032), [scan] * 4)
 
-    assert (result["basis"], result["within_tolerance"]) == ("scan", False)
+    assert (result["basis"], result["verdict"]) == ("scan", "rejected")
+    assert "10.0 mm too thin at x = 0.52 m, y = 0.17 m" in result["reason"]
     assert result["min_thickness_mm"] == pytest.approx(40)
-    assert result["by_basis"]["estimate"]["min_thickness_mm"] == pytest.approx(42)
+    assert result["by_basis"]["estimate"]["min_thickness_mm"] == pytest.approx(32)
     assert result["in_tolerance_percent"] == pytest.approx(100 * 1020 / 1024)
-    assert result["waste_percent"] == pytest.approx(100 * (0.16 / 0.128 - 1), abs=0.1)
-    assert [tuple(spot.values()) for spot in result["spots"]] == [
+    assert [tuple(spot.values())[:6] for spot in result["spots"]] == [
         ("thin", 0.525, 0.175, pytest.approx(40), pytest.approx(0.005), "scan"),
-        ("thin", 0.275, 1.275, pytest.approx(42), pytest.approx(0.0025), "estimate"),
         ("thick", 1.525, 1.025, pytest.approx(58), pytest.approx(0.0025), "scan"),
     ]
 
 
-@pytest.mark.parametrize("frames", [[], [EVEN] * 2, [np.where(np.tri(32), np.nan, EVEN)] * 9])
-def test_too_few_or_dusty_frames_are_no_final_scan(frames):
-    result = assess(sprayed(EVEN, frames).record())
-    assert (result["basis"], result["within_tolerance"]) == ("estimate", True)
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [],
+        [EVEN] * 2,
+        [np.where(np.tri(32), np.nan, EVEN)] * 9,
+        [changed(EVEN, (3, 4), CELL.nozzle.standoff)] * 9,
+    ],
+    ids=["none", "few", "dusty", "the arm"],
+)
+def test_what_was_not_seen_is_not_accepted(frames):
+    result = judged(EVEN, frames)
+    assert (result["verdict"], result["within_tolerance"]) == ("unverified", False)
+    assert "not seen" in result["reason"]
 
 
-def test_the_next_panel_is_not_taken_for_this_one():
+def test_what_was_not_seen_is_not_exported(tmp_path):
+    job = sprayed(EVEN, [changed(EVEN, np.s_[:, :8], np.nan)] * 4, seconds=2).record(FINISHED)
+    write_report(job, assess(job), tmp_path, {})
+    x = np.asarray(open3d.io.read_triangle_mesh(tmp_path / "surface.ply").vertices)[:, 0]
+    assert (len(x), x.min()) == (32 * 24, pytest.approx(0.425))
+
+
+def test_thickness_counts_from_the_substrate_and_heights_from_the_reference():
+    nose = changed(FLAT, (4, 6), 0.022)
+    nose[9, 9] = np.nan
+    result = judged(EVEN, [changed(EVEN, (4, 6), 0.047)] * 4, substrate=nose)
+    assert (result["verdict"], result["in_tolerance_percent"]) == ("accepted", 100)
+    assert (result["min_thickness_mm"], result["min_height_mm"]) == pytest.approx((25, 47))
+    spot = result["spots"][0]
+    assert (spot["thickness_mm"], spot["height_mm"]) == pytest.approx((25, 47))
+
+    layer = CELL.changed(surface={"mode": "layer"})
+    result = judged(EVEN, [EVEN + np.nan_to_num(nose)] * 4, layer, substrate=nose)
+    assert result["verdict"] == "unverified"
+    assert "before spraying" in result["reason"]
+
+
+def test_the_newest_view_counts_until_the_next_panel_comes():
+    fallen = changed(EVEN, np.s_[:10, :10], 0.0)
+    assert judged(EVEN, [EVEN] * 20 + [fallen] * 4)["min_thickness_mm"] == 0
     log = sprayed(EVEN, [EVEN] * 16 + [FLAT] * 40)
     believe(log, 200.0, FLAT)
-    figures = assess(log.record())["by_basis"]
-    assert [it["mean_thickness_mm"] for it in figures.values()] == pytest.approx([50, 50])
+    result = assess(log.record(FINISHED))
+    assert result["verdict"] == "accepted"
+    assert [it["mean_thickness_mm"] for it in result["by_basis"].values()] == pytest.approx(
+        [50, 50]
+    )
+
+
+def test_a_recorded_verdict_yields_only_to_frames_that_are_clearly_against_it():
+    account = Account(judgement=Judgement(Verdict.ACCEPTED, "as recorded"))
+    limit = 0.05 + CELL.surface.tolerance
+    close = judged(EVEN, [changed(EVEN, (3, 4), limit + 0.0002)] * 9, account=account)
+    assert (close["verdict"], close["reason"]) == ("accepted", "as recorded")
+    lump = judged(EVEN, [changed(EVEN, (3, 4), limit + 0.003)] * 9, account=account)
+    assert lump["verdict"] == "rejected"
+
+
+def test_the_truth_is_shown_beside_the_verdict_and_never_gives_it():
+    log = sprayed(EVEN, [EVEN] * 4)
+    log.note_truth(102.0, Truth(EVEN - 0.02, FLAT, 0.16))
+    result = assess(log.record(FINISHED))
+    assert (result["verdict"], result["truth"]["verdict"]) == ("accepted", "rejected")
+    assert "truth would be rejected" in cautions(result)[0]
 
 
 def test_a_long_job_keeps_little_more_than_a_short_one():
@@ -82,7 +147,7 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
         log = sprayed(EVEN, seconds=seconds)
         size, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert log.record().snapshots[-1].time == seconds
+        assert log.record(FINISHED).snapshots[-1].time == seconds
         return size
 
     assert kept(4000) < 1.5 * kept(500)
@@ -90,7 +155,7 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
 
 def test_a_long_path_thins_out_and_is_followed_to_its_end(monkeypatch):
     monkeypatch.setattr("arepo_sim.report_log.MAX_PATH_POINTS", 20)
-    path = sprayed(EVEN, seconds=200).record().path[:-1]
+    path = sprayed(EVEN, seconds=200).record(FINISHED).path[:-1]
     steps = np.diff(path[:, 1])
     assert steps[0] < 0.05 < steps.max() < 0.12
 
@@ -99,7 +164,7 @@ def test_the_files_agree_and_the_page_stands_alone_and_keeps_text_as_text(tmp_pa
     window = {"x": 0.4, "y": 0.4, "width": 0.2, "height": 0.1}
     ridged = EVEN + 0.001 * (-1) ** np.arange(32)
     log = sprayed(ridged, cell=CELL.changed(surface={"openings": [window]}), seconds=4)
-    job = replace(log.record(), faults=[(2.0, "<b>late</b>")])
+    job = replace(log.record(FINISHED), faults=[(2.0, "<b>late</b>")])
     result = assess(job) | {"bag": "=1+1", "warnings": ["</p><img src=x>"]}
     assert result["rrms_mm"] == pytest.approx(1.0)
 
@@ -109,10 +174,12 @@ def test_the_files_agree_and_the_page_stands_alone_and_keeps_text_as_text(tmp_pa
     assert "&lt;b&gt;late" in page
     assert "<img src=x>" not in page
     assert "://" not in page
-    assert "no clear final scan confirms it" in page
+    assert "<strong>unverified</strong>" in page
+    assert b"heights from the estimate" in (tmp_path / "surface.ply").read_bytes()
     assert json.loads((tmp_path / "figures.json").read_text()) == result
     (row,) = csv.DictReader((tmp_path / "figures.csv").read_text().splitlines())
     assert (row["bag"], float(row["rt_mm"])) == ("./=1+1", result["rt_mm"])
+    assert (row["verdict"], row["waste_percent"]) == ("unverified", "")
 
     mesh = open3d.io.read_triangle_mesh(tmp_path / "surface.ply")
     x, _, z = np.asarray(mesh.vertices).T

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import Surveyor
+from arepo_core.job.surveyor import SCAN_FRAMES, SCAN_SPAN, Surveyor
 from arepo_core.methods import Method
 from arepo_core.model import Model
+from arepo_ros import topics
 from arepo_ros.bags import events
+from arepo_ros.bags.chronicle import Chronicle
 from arepo_ros.bags.contents import INTAKE
 from arepo_ros.bags.deciding import Decider
 from arepo_ros.bags.decoding import Decoder
@@ -25,6 +27,7 @@ from arepo_sim.report_log import JobLog
 
 UNCLAIMED_FRAMES = 64  # that wait for the estimator's intake to name them
 GAP = 1.0  # s without a pose while spraying
+HOLE = 2.0  # s of a job that a recording may lack
 
 
 class LateSurveyor(Surveyor):
@@ -52,15 +55,16 @@ class Replay:
         self._frames: deque[events.Frame] = deque(maxlen=UNCLAIMED_FRAMES)
         self._intake_number: int | None = None
         self._belief: tuple[float, Belief | None] = (math.nan, None)
-        self._log = JobLog(self._cell)
         self._status = events.Status(0.0, 0.0, State.IDLE, 0.0, False)
-        self._started = self._done = False
-        self._posed_at = math.inf
+        self._posed_at = self._heard_at = math.inf
+        self._scan: NDArray | None = None  # that the recorded estimator last planned from
+        self._open_job()
 
     def jobs(self) -> Iterator[JobRecord]:
         """Each job that was started, in turn."""
         for event in job_events(self._recording, self.decoder):
-            if isinstance(event, events.Status) and event.state is State.APPROACHING and self._done:
+            starts = isinstance(event, events.Status) and event.state is State.APPROACHING
+            if starts and self._job.over:
                 yield from self._close_job()
             self._note(event)
             began = time.thread_time() if isinstance(event, events.Tick) else 0.0
@@ -70,27 +74,38 @@ class Replay:
                 self._repeat(event)
             if isinstance(event, events.Tick):
                 self._decide(event, time.thread_time() - began)
+        cut = self._recording.bag.cut_short and self._log.watches(self._heard_at)
+        if cut:
+            self._job.note(loss="the bag is cut short, and may lack the newest frames")
+        if topics.STATUS not in self._recording.names:  # anyone else's controller shuts the valve
+            self._job.note(done=not (cut or self._log.spraying))
         yield from self._close_job()
+
+    def _open_job(self) -> None:
+        self._log = JobLog(self._cell)
+        self._job = Chronicle(self._recording.same_goal, self._recording.dry_run)
 
     def _close_job(self) -> Iterator[JobRecord]:
         self._decider.flush(self._log)
-        # Only our own controller says when it is done; anyone else's shuts the valve.
-        record = self._log.record(self._done or not recorded_decisions(self._recording))
-        if self._started and record:
+        if self._job.started and (record := self._log.record(self._job.account)):
             yield record
-        elif self._started:
+        elif self._job.started:
             problem = self._surveyor.update(self._status.time)[1].problem
             self._warn(f"a job is left out: {problem or 'the bag ends as it begins'}")
-        self._log, self._started, self._done = JobLog(self._cell), False, False
+        self._open_job()
 
     def _note(self, event: events.Event) -> None:
         log = self._log
+        if not isinstance(event, events.Tick):  # which we may have made up
+            if log.spraying:
+                self._note_silence(event.time - self._heard_at)
+            self._heard_at = event.time
         match event:
             case events.Pose():
                 if log.spraying and event.time - self._posed_at > GAP:
                     self._warn("poses are missing while the valve is open: the estimate may be off")
                 self._posed_at = event.time
-                log.note_pose((event.position[0], event.position[1]))
+                log.note_pose(event.time, (event.position[0], event.position[1]))
             case events.Frame():
                 log.note_frame(event.stamp, event.heights)
                 self._frames.append(event)
@@ -100,21 +115,34 @@ class Replay:
                 log.note_truth(event.time, event.truth)
             case events.Status():
                 self._note_status(event)
+            case events.Tick() if event.decision:
+                self._job.hear_notice(getattr(event.decision.outlook, "notice", ""))  # format 2
+
+    def _note_silence(self, seconds: float) -> None:
+        if seconds > HOLE and not self._job.account.loss:
+            self._job.note(loss=f"the recording lacks {seconds:.0f} s of the job")
+            self._warn(self._job.account.loss)
 
     def _note_status(self, status: events.Status) -> None:
-        spraying = status.state is State.SPRAYING
-        if spraying and not self._started:
-            self._warn(
-                "the bag begins in mid-job: waste, and a layer's thickness, count from there"
-            )
-        if status.state is State.FAULT and self._status.state is not State.FAULT:
-            self._log.note_fault(status.stamp, status.reason)
-        self._log.note_valve(
-            status.stamp, spraying if self._recording.dry_run else status.valve_open
-        )
-        self._started = self._started or spraying or status.state is State.APPROACHING
-        self._done = self._done or (self._started and status.state is State.DONE)
+        log, spraying = self._log, status.state is State.SPRAYING
+        if spraying and not self._job.started:
+            self._job.note(late=True)
+            self._warn("the bag begins in mid-job, so the substrate and the thickness are unknown")
+        entered = status.state if status.state is not self._status.state else None
+        if entered and not log.has_sprayed and not self._job.over:
+            self._note_scan(status.stamp)
+        log.note_valve(status.stamp, spraying if self._recording.dry_run else status.valve_open)
+        if entered is State.FAULT:
+            log.note_fault(status.stamp, status.reason)
+        elif entered in (State.INSPECTING, State.DONE):
+            log.note_end(status.stamp)
+        self._job.hear_status(status)
         self._status = status
+
+    def _note_scan(self, now: float) -> None:
+        frames = [frame for frame in self._frames if frame.time <= now][-SCAN_FRAMES:]
+        recent = [frame.heights for frame in frames if frame.time > frames[-1].time - SCAN_SPAN]
+        self._log.note_scan(recent, self._scan)
 
     def _feed(self, event: events.Event) -> None:
         """The estimator is taken to have had each input from the moment that it was sent."""
@@ -138,10 +166,13 @@ class Replay:
             kind = LateSurveyor if intake.number else Surveyor
             layer = inherited_layer(intake, self._cell)
             self._surveyor = kind(self._cell, self._method.name, self._recording.dry_run, layer)
-        elif self._started and intake.number != last + 1:
+        elif self._job.started and intake.number != last + 1:
+            if not self._job.over:
+                self._note_silence((intake.number - last - 1) * self._cell.control.period)
             self._warn("part of the job is missing from the bag: later decisions may differ")
         self._intake_number = intake.number
         scan = recorded_scan(intake, self._cell) if self._recording.own_cell else None
+        self._scan = self._scan if scan is None else scan
         self._belief = taken.time, repeat_calls(intake, self._surveyor, self._frame_at, scan)
 
     def _frame_at(self, now: float, stamp: float) -> NDArray | None:
@@ -150,7 +181,7 @@ class Replay:
         frame = min(self._frames, key=lambda frame: abs(frame.stamp - stamp), default=None)
         if frame and abs(frame.stamp - stamp) < slack:
             return frame.heights
-        if self._started:
+        if self._job.started:
             self._warn("the bag lacks frames that the estimator had: decisions may differ")
         return None
 
@@ -158,9 +189,9 @@ class Replay:
         (believed_at, belief), recorded = self._belief, tick.decision
         if belief is None or believed_at != tick.time or (recorded and recorded.outlook.problem):
             return
-        layer = self._surveyor.unfinished
-        if layer and self._surveyor.resumed and self._cell.surface.mode == "layer":
-            self._log.note_substrate(layer.bookmark.substrate)
+        if not (self._log.has_sprayed or self._job.over):
+            layer = self._surveyor.unfinished if self._surveyor.resumed else None
+            self._log.note_substrate(layer.bookmark.substrate if layer else None)
         self._log.note_belief(tick.time, belief)
         if self._log.spraying:
             self._decider.add(self._log, belief, recorded, spent)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from arepo_core.errors import InputError
-from arepo_core.model import choose
+from arepo_core.methods import Method
+from arepo_core.model import Model, choose
+from arepo_core.workcell import Workcell
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
@@ -33,6 +35,14 @@ class Review:
         }
 
 
+def _stand_in(cell: Workcell) -> tuple[Method, Model | None]:
+    """The shipped model, or the planner where that does not fit: a verdict needs neither."""
+    try:
+        return choose(cell, None, None)
+    except InputError:
+        return choose(cell, None, "planner")
+
+
 def review_bag(
     path: Path,
     workcell: Path | None = None,
@@ -45,8 +55,10 @@ def review_bag(
         recording = Recording(bag, workcell, remaps)
         cell, (at_hand, folder) = recording.cell, recording.find_model()
         models = {"recorded": choose(cell, folder, recording.method)} if at_hand else {}
-        if model or not at_hand:
+        if model:
             models["given"] = choose(cell, model, None)
+        elif not at_hand:
+            models["given"] = _stand_in(cell)
         method, replayed = models.get("given") or models["recorded"]
         digest = model_hash(model or folder) if replayed else ""
         is_recorded = digest == recording.model_hash
@@ -74,8 +86,6 @@ def review_bag(
                 "simulation": None,
                 "warnings": list(bag.warnings),
             }
-            if recording.dry_run:
-                result |= {"verdict": "Dry run: nothing was sprayed", "within_tolerance": False}
             if model and len(job.timeline.time):
                 from arepo_sim.fitted import score_models  # torch is slow to import
 
