@@ -27,21 +27,26 @@ class ArmLink:
 
     def send(
         self, header: Header, twist: Twist, valve_open: bool, for_servo: Twist | None, began: float
-    ) -> None:
+    ) -> bool:
         """`twist` is in SI units, and `for_servo` is the same in Servo's, if it is to have one.
 
-        `began` is the steady time of the tick. A process that was frozen halfway through one would
-        undo the watchdog's stop, so it sends no more, and takes back what may have slipped out.
+        `began` is the steady time of the tick. A process that was held up halfway through one would
+        undo the watchdog's stop, so it sends a stop in place of the rest, and takes back what may
+        have slipped out. Returns whether the whole command went out in time.
         """
-        outgoing = [(self._valve_out, Bool(data=valve_open))]
+        outgoing = [(self._twist_out, TwistStamped(header=header, twist=twist))]
         if self._servo_out and for_servo:
-            outgoing.append((self._servo_out, TwistStamped(header=header, twist=for_servo)))
-        outgoing.append((self._twist_out, TwistStamped(header=header, twist=twist)))
+            outgoing.insert(0, (self._servo_out, TwistStamped(header=header, twist=for_servo)))
+        # The valve opens after the arm is told to move, and a slow valve cannot hold up a stop.
+        outgoing.append((self._valve_out, Bool(data=valve_open)))
         for publisher, message in outgoing:
-            if time.monotonic() < began + SILENCE / 2:
-                publisher.publish(message)
-        if time.monotonic() > began + SILENCE:
-            self.halt(header)
+            if time.monotonic() > began + SILENCE / 2:
+                break
+            publisher.publish(message)
+        if time.monotonic() <= began + SILENCE / 2:
+            return True
+        self.halt(header)
+        return False
 
     def halt(self, header: Header) -> None:
         self.send(header, Twist(), False, Twist(), math.inf)

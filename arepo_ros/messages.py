@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from arepo_core.job.pose import NozzlePose
 
 FRAME = SURFACE_FRAME
+OUTLOOK_TEXTS = ("problem", "objection", "fault", "notice", "verdict", "finding")
 
 
 def to_time(seconds: float) -> Time:
@@ -78,12 +79,20 @@ def to_outlook(outlook: Outlook) -> msg.Outlook:
         entry=np.array(outlook.entry, np.float64),
         progress=float(outlook.progress),
         done=bool(outlook.done),
-        problem=outlook.problem,
-        blind=outlook.blind,
+        blind=bool(outlook.blind),
+        arm_speed=outlook.arm_speed,
+        **{name: str(getattr(outlook, name)) for name in OUTLOOK_TEXTS},
     )
 
 
 def read_outlook(outlook: msg.Outlook) -> Outlook:
     x, y = outlook.entry
-    started = read_time(outlook.started)
-    return Outlook(started, (x, y), outlook.progress, outlook.done, outlook.problem, outlook.blind)
+    return Outlook(
+        started=read_time(outlook.started),
+        entry=(x, y),
+        progress=outlook.progress,
+        done=outlook.done,
+        blind=outlook.blind,
+        arm_speed=outlook.arm_speed,
+        **{name: getattr(outlook, name) for name in OUTLOOK_TEXTS},
+    )

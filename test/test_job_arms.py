@@ -55,14 +55,14 @@ def test_an_arm_that_reports_no_real_attitude_is_not_turned(xyzw):
 @pytest.mark.parametrize("obeys", [True, False])
 def test_a_drifting_attitude_is_held_or_else_stops_the_job(obeys):
     rig = Rig()
-    rig.attitude = MOUNTS["wall"].as_matrix()
+    rig.attitude = FACING.as_matrix()
     rig.run(TICK).spray()
     for _ in range(round(5 / TICK)):
         turn = np.array([0.04, 0.0, -0.03]) + obeys * rig.run(TICK).commands[-1].turn
         rig.attitude = Rotation.from_rotvec(turn * TICK).as_matrix() @ rig.attitude
     if obeys:
         assert rig.job.state is State.SPRAYING
-        assert (Rotation.from_matrix(rig.attitude) * MOUNTS["wall"].inv()).magnitude() < 0.03
+        assert (Rotation.from_matrix(rig.attitude) * FACING.inv()).magnitude() < 0.03
     else:
         assert rig.safe
         assert "turned 0.15 rad" in rig.job.reason

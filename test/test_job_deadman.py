@@ -45,11 +45,18 @@ def test_a_watchdog_that_is_always_late_still_acts():
     assert any(deadman.must_stop(now) for now in (1.2, 1.4, 1.6))
 
 
+def delivered(pulse, steady, ros_time):
+    complaint = pulse.beat(steady, ros_time)
+    pulse.note_delivery(steady)
+    return complaint
+
+
 def live_pulse():
     pulse = Pulse()
     assert "does not answer" in pulse.beat(0.0, 100.0)
     pulse.hear_watchdog(0.0, veto=False)
     assert pulse.beat(TICK, 100 + TICK) == ""
+    pulse.note_delivery(TICK)
     return pulse
 
 
@@ -62,14 +69,21 @@ def test_a_gap_between_ticks_ends_the_job(steady, ros_time, words):
 
 def test_a_clock_that_stands_still_ends_the_job_in_time():
     pulse = live_pulse()
-    assert "stands still" in [pulse.beat(now, 100 + TICK) for now in ticks(2 * TICK, 0.29)][-1]
+    assert (
+        "stands still" in [delivered(pulse, now, 100 + TICK) for now in ticks(2 * TICK, 0.29)][-1]
+    )
+
+
+def test_commands_that_do_not_get_out_end_the_job_though_the_ticks_go_on():
+    pulse = live_pulse()
+    assert "held up" in [pulse.beat(now, 100 + now) for now in ticks(2 * TICK, 0.29)][-1]
 
 
 def test_the_controller_yields_to_a_veto_and_misses_a_dead_watchdog():
     pulse = live_pulse()
     pulse.hear_watchdog(TICK, veto=True)
     assert "has stopped the arm" in pulse.beat(2 * TICK, 100.1)
-    assert "does not answer" in [pulse.beat(now, 101 + now) for now in ticks(3 * TICK, 2)][-1]
+    assert "does not answer" in [delivered(pulse, now, 101 + now) for now in ticks(3 * TICK, 2)][-1]
 
 
 def test_no_job_runs_beside_another_controller():

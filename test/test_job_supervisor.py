@@ -28,7 +28,7 @@ class Rig:
         self.in_transit = deque([np.zeros(3)] * delay)
         self.inputs = {"pose", "camera", "decisions"}
         self.attitude = None
-        self.wish, self.done = None, False
+        self.wish, self.done, self.verdict = None, False, ""
         self.commands, self.positions = [], []
         self.run(0.5)
 
@@ -54,7 +54,13 @@ class Rig:
         if "decisions" in self.inputs:
             circling = 0.4 * np.array([np.cos(2 * self.now), np.sin(2 * self.now)])
             wish = circling if self.wish is None else np.array(self.wish)
-            outlook = Outlook(self.job.started, self.entry, done=self.done)
+            outlook = Outlook(
+                self.job.started,
+                self.entry,
+                done=self.done,
+                arm_speed=self.job.arm.speed,
+                verdict=self.verdict,
+            )
             self.job.hear_decision(self.now, self.now, wish, outlook)
 
     def spray(self):
@@ -167,7 +173,10 @@ def test_done_shuts_the_valve_and_comes_to_rest():
     rig.done = True
     assert not rig.run(0.26).commands[-1].valve_open
     assert rig.run(0.2).safe
-    assert rig.job.state is State.DONE
+    assert (rig.job.state, rig.job.verdict) == (State.INSPECTING, "")
+    rig.verdict = "rejected"
+    assert rig.run(0.26).safe
+    assert (rig.job.state, rig.job.verdict) == (State.DONE, "rejected")
 
 
 def test_the_valve_never_opens_over_an_arm_that_does_not_follow():
@@ -192,12 +201,12 @@ def test_useless_decisions_shut_the_valve_and_end_in_a_fault(wish):
     assert rig.run(10).job.state is State.FAULT
 
 
-@pytest.mark.parametrize("gain", [-1.0, 2.7])
-def test_an_arm_that_runs_backwards_or_too_fast_is_stopped(gain):
+@pytest.mark.parametrize(("gain", "words"), [(-1.0, "180 degrees"), (2.7, "2.7 times")])
+def test_an_arm_that_runs_backwards_or_too_fast_is_stopped(gain, words):
     rig = Rig(gain=gain, entry=(0.0, 0.0))
     rig.job.start(rig.now)
     assert rig.run(1.2).safe
-    assert f"{gain} times" in rig.job.reason
+    assert words in rig.job.reason
 
 
 def test_the_standoff_is_held_against_drift_and_a_jump_is_a_fault():
@@ -212,8 +221,8 @@ def test_the_standoff_is_held_against_drift_and_a_jump_is_a_fault():
 
 def test_the_arms_lag_and_gain_are_measured():
     rig = Rig(lag=0.15, gain=0.8).spray().run(5)
-    assert rig.job.response.lag == pytest.approx(0.15, abs=0.03)
-    assert rig.job.response.gain == pytest.approx(0.8, abs=0.03)
+    assert rig.job.arm.response.lag == pytest.approx(0.15, abs=0.03)
+    assert rig.job.arm.response.gain == pytest.approx(0.8, abs=0.03)
 
 
 def test_a_new_estimator_cannot_take_over_a_running_job():

@@ -3,14 +3,15 @@ import pytest
 
 from arepo_core import Workcell
 from arepo_core.files import shipped
+from arepo_core.job.scanner import SCAN_FRAMES
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import SCAN_FRAMES, Surveyor
+from arepo_core.job.surveyor import Surveyor
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 
 
 def show(surveyor, now, height):
-    surveyor.hear_pose(now, now, np.zeros(2))
+    surveyor.hear_pose(now, now, np.array([0.0, 0.0, 1.0]))
     for age in np.linspace(0.5, 0, SCAN_FRAMES):
         surveyor.hear_frame(now, now - age, np.full((32, 32), height, np.float32))
 
@@ -58,7 +59,7 @@ def test_a_job_carries_on_from_where_the_valve_shut(surveyor):
     surveyor.hear_status(1.0, State.SPRAYING, 1.0, valve_open=True)
     surveyor.hear_status(1.51, State.PAUSED, 1.0, valve_open=False)
     for step in range(1, 11):  # poses that arrive after the valve has shut
-        surveyor.hear_pose(2.0, 1 + step / 10, np.array([step / 20, 0.3]))
+        surveyor.hear_pose(2.0, 1 + step / 10, np.array([step / 20, 0.3, 1.0]))
     before = tick(surveyor, 2.0)[1]
     after = start(surveyor, 2.25)[1]
     assert after.entry == pytest.approx((0.25, 0.3))

@@ -7,11 +7,11 @@ import pytest
 
 from arepo_core import InputError, Workcell
 from arepo_core.control.arbiter import Arbiter
+from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.limits import TICK
 from arepo_core.job.states import State
 from arepo_core.job.supervisor import SETTLING_TIMEOUT, Supervisor
 from arepo_core.job.surveyor import Surveyor
-from arepo_core.job.unfinished import UnfinishedLayer
 
 METHOD = "raster-paced"  # it needs no model
 TARGET, SIGMA, FLOW = 0.03, 0.08, 0.0008
@@ -83,12 +83,19 @@ class Job:
         now, supervisor = self.now, self.supervisor
         if "pose" in self.links:
             supervisor.hear_pose(now, now, self.position)
-            self.surveyor.hear_pose(now, now, self.position[:2])
+            self.surveyor.hear_pose(now, now, self.position)
         if self.ticks % 12 == 0:
             self.decide()
         command = supervisor.command(now)
         if "status" in self.links:
-            self.surveyor.hear_status(now, self.state, supervisor.started, command.valve_open)
+            self.surveyor.hear_status(
+                now,
+                self.state,
+                supervisor.started,
+                command.valve_open,
+                supervisor.arm.speed,
+                supervisor.cancelled,
+            )
         self.hose.append(command.valve_open)
         if self.hose.popleft():
             x, y, _ = self.position + command.velocity * TICK / 2
@@ -188,10 +195,10 @@ def test_a_dry_run_takes_the_path_of_the_job_with_the_valve_shut():
 @pytest.mark.parametrize("cell", [CELL, LAYER], ids=["level", "layer"])
 def test_a_job_carries_on_after_every_node_has_restarted(tmp_path, cell):
     substrate = RELIEF * (cell is LAYER)
-    job = Job(cell, substrate)
+    job, store = Job(cell, substrate), LayerStore(tmp_path, "0", cell)
     for share in (0.3, 0.9):
-        job.until_progress(share).surveyor.unfinished.save(tmp_path / "layer")
-        job.run(0.5).boot(UnfinishedLayer.load(tmp_path / "layer", cell)).run(1)
+        store.save(job.until_progress(share).surveyor.unfinished)
+        job.run(0.5).boot(store.load()).run(1)
         assert job.supervisor.outlook.progress == pytest.approx(share, abs=0.05)
     assert_even(job.finish().surface - substrate, roughness=0.06 * TARGET)
     assert job.surveyor.unfinished is None
@@ -218,10 +225,10 @@ def test_another_panel_is_not_taken_for_the_unfinished_one(panel):
 
 
 def test_a_damaged_record_of_a_layer_is_refused_where_its_substrate_matters(tmp_path):
-    (tmp_path / "layer").write_bytes(b"cut short")
-    assert UnfinishedLayer.load(tmp_path / "layer", CELL) is None
+    LayerStore(tmp_path, "0", CELL).path.write_bytes(b"cut short")
+    assert LayerStore(tmp_path, "0", CELL).load() is None
     with pytest.raises(InputError, match="delete it"):
-        UnfinishedLayer.load(tmp_path / "layer", LAYER)
+        LayerStore(tmp_path, "0", LAYER).load()
 
 
 def test_a_clock_that_jumps_back_resets_the_estimator_but_keeps_the_substrate():

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from arepo_core.control.agent import Proposal
 from arepo_core.control.course import ACTIONS, Course
-from arepo_core.ensemble import vote
+from arepo_core.ensemble import consult, vote
 from arepo_core.methods import Method, method_named
+from arepo_core.networks import Networks
 from arepo_core.physics import Panel
 from arepo_core.workcell import Workcell
 
@@ -32,8 +33,18 @@ class Arbiter:
         for index, proposal in enumerate(proposals):
             if proposal is not None:
                 means[index], gaps[index] = proposal.mean, proposal.gap
+        return self._link(course, means, gaps)
+
+    def consult(self, networks: Networks | None, features: NDArray, course: NDArray) -> Decision:
+        """Ask all the agents at once, where they are in this process."""
+        if networks is None:
+            return self.decide(course, [])
+        opinions = consult(networks, features[None, None])
+        return self._link(course, opinions.mean, opinions.gap)
+
+    def _link(self, course: NDArray, means: NDArray, gaps: NDArray) -> Decision:
         action, weights = np.zeros((1, ACTIONS), np.float32), gaps
-        if proposals:
+        if len(means):
             action, weights = vote(means, gaps, self.method)
         velocity, advance = Course.unpack(course).steer(self.panel, action)
         return Decision(velocity[0], advance.item(), weights[:, 0])

@@ -1,22 +1,35 @@
 """One job on a real clock, where poses, frames and flow readings each come when they will."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from arepo_core.control.resumption import Bookmark, find_place, forecast_roughness
 from arepo_core.control.tracker import Tracker
+from arepo_core.errors import InputError
 from arepo_core.estimation.scan import as_heightmap, complete_scan
 from arepo_core.estimation.trail import Trail
+from arepo_core.evidence.audit import Audit, Period
+from arepo_core.evidence.budget import Budget
 from arepo_core.methods import Method, method_named
+from arepo_core.metrics import goal_surface
+from arepo_core.planning.raster import ORIGIN, at_speed, thinnest_coat
 from arepo_core.workcell import Workcell
 
 MAX_FRAME_AGE = 1.5  # s that the filter waits for a late frame; an older one is dropped
 MAX_FRAMES = 16  # between two updates; the newest are kept
+OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
 LEAST_LANDING = 0.1  # share of the flow
+
+
+class Frame(NamedTuple):
+    stamp: float  # s
+    heights: NDArray  # [rows, columns] m
+    repeated: bool  # the camera had sent it before
 
 
 @dataclass(frozen=True)
@@ -40,50 +53,88 @@ class Navigator:
 
     The filter runs as far as the newest frame, so a late frame meets the surface as it was when
     the frame was taken. What was laid since then is added at the estimated flow.
+    Everything passes the `audit` first, which keeps from the filter what is plainly wrong.
     """
 
     def __init__(self, cell: Workcell, method: str | Method = "arepo") -> None:
         self.cell, self.method = cell, method_named(method)
-        self._frames: deque[tuple[float, NDArray]] = deque(maxlen=MAX_FRAMES)
+        self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self._flows: deque[tuple[float, float]] = deque(maxlen=4096)
         self._trail = Trail(cell)
+        self.running = True  # false while the job is halted or over
 
     def begin(
         self, scan: ArrayLike, nozzle_xy: ArrayLike, time: float, earlier: Bookmark | None = None
     ) -> Belief:
         """Plan a job from a scan, or take up the `earlier` one that the scan shows unfinished."""
         heights, variance = complete_scan(self.cell, scan)
+        seen = np.isfinite(as_heightmap(self.cell, scan)) & (
+            heights == np.asarray(scan, np.float32)
+        )
         self._substrate = earlier.substrate if earlier else heights.astype(np.float32)
-        self._tracker = tracker = self._plan(heights[None], variance[None], earlier)
-        self.start_xy: NDArray[np.float32] = tracker.guide.points(tracker.memory.progress)[0]
+        self._scanned, self._resumed = earlier.scanned if earlier else seen, earlier is not None
+        self._plan(heights[None], variance[None], earlier)
+        tracker = self._tracker
         self._needed = tracker.panel.mean(tracker.memory.goal - self._substrate).item()
         self._filtered_to = self._updated_at = time
-        self.follow(0.0)
         self._frames.clear()
         self._trail = Trail(self.cell)
         self._trail.add(time, nozzle_xy, spraying=False)
+        first_scan = self.bookmark.first_scan
+        self.audit = Audit(tracker.panel, np.where(seen, heights, np.nan), first_scan)
+        self.renew_budget()
         return self._belief(time)
+
+    def renew_budget(self) -> None:
+        """Allow the job what the rest of it should take, as at each `start`."""
+        tracker, estimate = self._tracker, self._estimate
+        volume = tracker.panel.mean(tracker.memory.goal - estimate).item() * tracker.panel.area
+        planned = max(volume, 0) / (self.cell.spray.placed_flow * self._landing_share())
+        self.audit.grant(Budget(self.cell, planned, estimate, tracker.memory.goal[0]))
+
+    def slow_down(self, speed: float, start: tuple[float, float]) -> None:
+        """Plan the rest anew from `start`, for an arm at this share of its commands.
+
+        Raises InputError if so slow an arm cannot lay so little.
+        """
+        old, cell, target = self._tracker, self.cell, self.cell.surface.target_thickness
+        left = old.panel.mean(old.memory.goal - self._estimate).item()
+        if (coat := thinnest_coat(at_speed(cell, speed))) > left + OVERSHOOT * target:
+            raise InputError(
+                f"the arm moves at {speed:.2f} times the commanded velocity, at which one pass "
+                f"lays {1e3 * coat:.0f} mm, and only {1e3 * left:.0f} mm are left to lay"
+            )
+        variance = old.state.variance.reshape(old.memory.goal.shape)
+        tracker = self._tracker_for(speed, self._estimate[None], variance, None, start)
+        tracker.state, tracker.memory.floor = old.state, old.memory.floor
+        self._adopt(tracker, speed)
 
     @property
     def bookmark(self) -> Bookmark:
         tracker = self._tracker
-        return Bookmark(self._substrate, tracker.planned_need, tracker.memory.progress.item())
+        need, progress = tracker.planned_need, tracker.memory.progress.item()
+        return Bookmark(self._substrate, need, progress, self._scanned, self.speed, tracker.start)
+
+    @property
+    def fault(self) -> str:
+        """Why the evidence forbids going on; empty if it does not."""
+        return self.audit.fault(self._estimate) if self.running else ""
 
     def record_pose(self, time: float, xy: ArrayLike, spraying: bool) -> None:
         self._trail.add(time, xy, spraying)
 
-    def record_frame(self, time: float, heightmap: ArrayLike) -> None:
-        self._frames.append((time, as_heightmap(self.cell, heightmap)))
+    def record_frame(self, time: float, heightmap: ArrayLike, repeated: bool = False) -> None:
+        self._frames.append(Frame(time, as_heightmap(self.cell, heightmap), repeated))
 
     def record_flow(self, time: float, flow: float) -> None:
-        """`flow` is in m^3/s. An impossible reading is ignored."""
-        if 0 <= flow <= 100 * self.cell.spray.flow:
+        """`flow` is in m^3/s."""
+        if math.isfinite(flow):
             self._flows.append((time, flow))
 
     def follow(self, advance: float, velocity: ArrayLike = (np.nan, np.nan)) -> None:
         """Take the arbiter's decision for the last belief."""
         self._advance = advance if np.isfinite(advance) else 0.0
-        self._command = np.array([velocity], np.float32)
+        self._command = np.array([velocity], np.float32) * self.speed
 
     def update(self, time: float) -> Belief:
         """Call once a period."""
@@ -97,25 +148,49 @@ class Navigator:
 
         oldest = time - MAX_FRAME_AGE - period
         frames = [
-            (min(t, time), frame) for t, frame in self._frames if oldest <= t <= time + period
+            frame._replace(stamp=min(frame.stamp, time))
+            for frame in self._frames
+            if oldest <= frame.stamp <= time + period
         ]
         self._frames.clear()
         if frames:
-            self._absorb(max(self._filtered_to, *(stamp for stamp, _ in frames)), frames)
+            self._absorb(max(self._filtered_to, *(frame.stamp for frame in frames)), frames)
         elif self._filtered_to < oldest:
             self._absorb(time - MAX_FRAME_AGE, [])
         self._trail.forget(oldest - MAX_FRAME_AGE)
         return self._belief(time)
 
-    def _plan(self, scan: NDArray, variance: NDArray, earlier: Bookmark | None) -> Tracker:
+    @property
+    def _estimate(self) -> NDArray:
+        """[rows, columns] m as far as the filter has run, had nothing fallen off."""
+        return self._tracker.state.estimate.reshape(self.cell.surface.shape)
+
+    def _plan(self, scan: NDArray, variance: NDArray, earlier: Bookmark | None) -> None:
         """The old guide comes first, since no new raster can be as thin as the end of a job."""
-        plan = partial(Tracker, self.cell, self.method, scan, variance, self._substrate[None])
         if earlier is None:
-            return plan()
-        old = plan(earlier.need)
-        if find_place(old, earlier.progress) <= self.cell.surface.tolerance:
-            return old
-        return min(old, plan(), key=forecast_roughness)
+            self._adopt(self._tracker_for(1.0, scan, variance), 1.0)
+            return
+        tracker = self._tracker_for(earlier.speed, scan, variance, earlier.need, earlier.start)
+        if find_place(tracker, earlier.progress) > self.cell.surface.tolerance:
+            new = self._tracker_for(earlier.speed, scan, variance)
+            tracker = min(tracker, new, key=forecast_roughness)
+        self._adopt(tracker, earlier.speed)
+
+    def _tracker_for(
+        self,
+        speed: float,
+        scan: NDArray,
+        variance: NDArray,
+        need: NDArray | None = None,
+        start: tuple[float, float] = ORIGIN,
+    ) -> Tracker:
+        cell = at_speed(self.cell, speed)
+        return Tracker(cell, self.method, scan, variance, self._substrate[None], need, start)
+
+    def _adopt(self, tracker: Tracker, speed: float) -> None:
+        self._tracker, self.speed = tracker, speed
+        self.start_xy: NDArray[np.float32] = tracker.guide.points(tracker.memory.progress)[0]
+        self.follow(0.0)
 
     def _watch_arm(self, time: float) -> None:
         """Learn from the last period, if the arm spent all of it on the arbiter's command."""
@@ -127,31 +202,62 @@ class Navigator:
         else:
             arm.rest()
 
-    def _absorb(self, until: float, frames: list[tuple[float, NDArray]]) -> None:
+    def _absorb(self, until: float, frames: list[Frame]) -> None:
         """Run the filter up to `until`, in steps of about a period, with the frames at the end."""
-        tracker, trail = self._tracker, self._trail
-        spraying = trail.spraying_time(self._filtered_to, until)
+        spraying = self._trail.spraying_time(self._filtered_to, until)
         steps = max(round(spraying / self.cell.control.period), 1)
         ends = [until - (until - self._filtered_to) * n / steps for n in range(steps, -1, -1)]
         for step in range(steps):
-            start, end = ends[step : step + 2]
-            frame = self._merged(end, frames if step == steps - 1 else [])
-            flows = [f for t, f in self._flows if start < t <= end and trail.was_spraying(t)]
-            metered = np.array([np.mean(flows) if flows else np.nan], np.float32)
-            tracker.absorb(trail.strokes(start, end), frame, metered)
+            self._step(ends[step], ends[step + 1], frames if step == steps - 1 else [])
         self._filtered_to = until
         while self._flows and self._flows[0][0] <= until:
             self._flows.popleft()
 
-    def _merged(self, time: float, frames: list[tuple[float, NDArray]]) -> NDArray:
+    def _step(self, start: float, end: float, frames: list[Frame]) -> None:
+        tracker, trail, audit = self._tracker, self._trail, self.audit
+        spraying, strokes = trail.spraying_time(start, end), trail.strokes(start, end)
+        flows = [
+            flow
+            for time, flow in self._flows
+            if start < time <= end and (not spraying or trail.was_spraying(time))
+        ]
+        meter = sum(flows) / len(flows) / self.cell.spray.flow if flows else math.nan
+        fresh = [frame for frame in frames if not frame.repeated or audit.ledger.noise.exact]
+        newest = max(fresh, key=lambda frame: frame.stamp).heights if fresh else None
+        period = Period(
+            end, end - start, spraying, strokes, meter, newest, len(frames) > len(fresh)
+        )
+        trusted = audit.flow.trusts_meter
+        audit.hear(period, self.running)
+        if newest is not None and not self._resumed and not self._scanned.all():
+            self._complete_substrate()
+        tracker.least_flow = audit.least_flow
+        believed = spraying and audit.flow.trusts_meter
+        metered = np.array([max(meter, 0) * self.cell.spray.flow if believed else np.nan], "f")
+        tracker.absorb(strokes, self._merged(end, fresh), metered)
+        if trusted and not audit.flow.trusts_meter:  # what it has told the filter cannot be untold
+            heights, variance = audit.plain_estimate()
+            heights = np.where(np.isnan(heights), self._estimate, heights)
+            tracker.state = tracker.filter.start(heights.reshape(1, -1), variance.reshape(1, -1))
+
+    def _complete_substrate(self) -> None:
+        """Take in the cells that the arm hid from the scan, and has uncovered while still bare."""
+        found = self.audit.changes.substrate
+        if (cells := ~self._scanned & np.isfinite(found)).any():
+            self._substrate = np.where(cells, found, self._substrate)
+            self._scanned = self._scanned | cells
+            goal = np.maximum(goal_surface(self.cell, found), found)
+            self._tracker.memory.goal[0, cells] = goal[cells]
+
+    def _merged(self, time: float, frames: list[Frame]) -> NDArray:
         """The mean of `frames`, each brought forward to `time`.
 
         It counts as one frame, because dust and matching errors persist from one to the next.
         """
-        lowest, highest = self.cell.height_range
         total, count = np.zeros((2, 1, *self.cell.surface.shape), np.float32)
-        for stamp, frame in frames:
-            seen = (frame >= lowest) & (frame <= highest)
+        for stamp, heights, _ in frames:
+            frame = self.audit.for_filter(heights, self.running)
+            seen = self._tracker.could_be_surface(frame)
             if stamp < time:
                 since = self._tracker.panel.deposit(*self._trail.strokes(stamp, time))
                 frame = frame + self._tracker.state.flow.item() * since
@@ -172,14 +278,21 @@ class Navigator:
         unseen = tracker.panel.deposit(*self._trail.strokes(self._filtered_to, time))
         now = tracker.situation(position, velocity, unseen)
         course, need = tracker.course(now), tracker.panel.mean(now.need).item()
-        flow = now.flow.item() * self.cell.spray.placed_flow
+        flow = tracker.state.flow.item() * self.cell.spray.placed_flow
+        lost, commanded = self.audit.changes.lost, 1 / self.speed
+        course = replace(
+            course,
+            gain=course.gain * commanded,
+            offset=course.offset * commanded,
+            height_unit=tracker.view.unit,
+        )
         return Belief(
-            estimate=now.estimate[0],
+            estimate=now.estimate[0] - lost,
             uncertainty=now.deviation[0],
-            seen=now.frames[0, 0],
+            seen=now.frames[0, 0] - lost,
             flow=flow,
             progress=float(np.clip(1 - need / max(self._needed, 1e-9), 0, 1)),
             time_left=need * tracker.panel.area / (flow * self._landing_share()),
             features=tracker.view.features(now, course)[0],
-            course=replace(course, height_unit=tracker.view.unit).pack(),
+            course=course.pack(),
         )

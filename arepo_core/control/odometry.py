@@ -4,16 +4,21 @@ from arepo_core.arrays import Array, ramp
 from arepo_core.physics import SUBSTEPS, Panel, Strokes, midpoints
 
 
-def reckon(
+def reckon_path(
     panel: Panel, start: Array, velocity: Array, command: Array, end: Array
-) -> tuple[Strokes, Array]:
-    """A period's strokes, and the velocity at its end.
+) -> tuple[Array, Array]:
+    """A period's path [jobs, SUBSTEPS + 1, 2], and the velocity at its end.
 
     The path is the one that an ideal arm would take, bent to finish where the real one did.
     """
     period = panel.cell.control.period
     path, velocity = panel.travel(start, velocity, [command] * SUBSTEPS, period)
     miss = end - path[:, -1]
-    points = midpoints(path + miss[:, None] * ramp(end, SUBSTEPS + 1)[:, None] / SUBSTEPS)
-    volumes = panel.xp.full_like(points[..., 0], panel.cell.spray.placed_flow * period / SUBSTEPS)
-    return Strokes(points, volumes), velocity + miss / period
+    bend = miss[:, None] * ramp(end, SUBSTEPS + 1)[:, None] / SUBSTEPS
+    return path + bend, velocity + miss / period
+
+
+def strokes_along(panel: Panel, path: Array) -> Strokes:
+    """Of a period in which the valve was open throughout."""
+    points, volume = midpoints(path), panel.cell.spray.placed_flow * panel.cell.control.period
+    return Strokes(points, panel.xp.full_like(points[..., 0], volume / SUBSTEPS))

@@ -2,7 +2,7 @@
 
 from arepo_core.arrays import Array, ramp
 from arepo_core.control.course import ACTIONS
-from arepo_core.control.odometry import reckon
+from arepo_core.control.odometry import reckon_path, strokes_along
 from arepo_core.control.tracker import Tracker
 from arepo_core.ensemble import consult, vote
 from arepo_core.networks import Networks
@@ -40,9 +40,11 @@ class Pilot:
     def observe(self, position: Array, frame: Array, metered_flow: Array) -> Array:
         """Take in the period's measurements. Returns what `Tracker.absorb` does."""
         tracker, start = self.tracker, self.position
-        strokes, velocity = reckon(tracker.panel, start, self.now.velocity, self.command, position)
+        path, velocity = reckon_path(
+            tracker.panel, start, self.now.velocity, self.command, position
+        )
         tracker.arm.learn(self.command, (position - start) / tracker.cell.control.period)
-        modes = tracker.absorb(strokes, frame, metered_flow)
+        modes = tracker.absorb(strokes_along(tracker.panel, path), frame, metered_flow)
         self._assess(position, velocity)
         return modes
 

@@ -17,6 +17,14 @@ class Bookmark:
     substrate: NDArray[np.float32]  # [rows, columns] m, before any spraying
     need: NDArray[np.float32]  # [rows, columns] m that the guide was planned to add
     progress: float  # samples along the guide
+    scanned: NDArray[np.bool_]  # [rows, columns] where the substrate was seen, and not filled in
+    speed: float  # share of the commanded speed that the guide was planned for
+    start: tuple[float, float]  # m, where the guide began
+
+    @property
+    def first_scan(self) -> NDArray[np.float32]:
+        """The substrate, NaN where it was not seen."""
+        return np.where(self.scanned, self.substrate, np.float32(np.nan))
 
 
 def forecast_roughness(tracker: Tracker) -> float:

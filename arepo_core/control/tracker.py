@@ -18,12 +18,13 @@ from arepo_core.metrics import goal_surface
 from arepo_core.physics import Panel, Strokes
 from arepo_core.planning.guide import MAX_ADVANCE, Guide
 from arepo_core.planning.planners import PLANNERS
-from arepo_core.planning.raster import Raster, RasterDesign, plan_raster, thinnest_coat
+from arepo_core.planning.raster import ORIGIN, Raster, RasterDesign, plan_raster, thinnest_coat
 from arepo_core.workcell import Workcell
 
 SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
 THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
 OVERRUN = 0.25  # of a period's volume; a job ends only with a period, so on average a little late
+HEADROOM = 2.0  # targets above the goal
 GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
 
 
@@ -32,18 +33,19 @@ def level_raster(cell: Workcell, thickness: float, design: RasterDesign) -> Rast
     return plan_raster(cell, np.full(cell.surface.shape, thickness), design)
 
 
-def raster_for(cell: Workcell, method: Method, need: NDArray) -> Raster:
-    """The raster that adds the heights `need` [rows, columns]."""
+def raster_for(cell: Workcell, method: Method, need: NDArray, start: tuple[float, float]) -> Raster:
+    """The raster from `start` that adds the heights `need` [rows, columns]."""
     target, wanted = cell.surface.target_thickness, need[cell.surface.mask]
     thickness = max(float(wanted.mean()), thinnest_coat(cell))
-    if method.course == "blind" or wanted.std() <= GENTLE_RELIEF * thickness:
+    if start == ORIGIN and (method.course == "blind" or wanted.std() <= GENTLE_RELIEF * thickness):
         return level_raster(cell, target * max(round(thickness / target, 1), 0.1), method.raster)
-    return plan_raster(cell, need + (thickness - wanted.mean()), method.raster)
+    return plan_raster(cell, need + (thickness - wanted.mean()), method.raster, start)
 
 
 @dataclass
 class Memory:
     goal: Array  # [jobs, rows, columns] m
+    floor: Array  # [jobs, rows, columns] m; nothing lower can be the surface
     progress: Array  # [jobs] samples along the guide
     remaining: Array  # [jobs, modes, rows, columns] m that the rest of the guide lays
     frames: Array  # [jobs, FRAMES, rows, columns] m, newest first
@@ -65,18 +67,21 @@ class Tracker:
         variance: Array,
         substrate: Array = None,
         need: NDArray | None = None,
+        start: tuple[float, float] = ORIGIN,
     ) -> None:
         self.cell, self.method, self.panel = cell, method, Panel(cell, scan)
         self.filter = SurfaceFilter(cell.camera.noise, scan, method.estimator)
         goal = self._goal(scan, scan if substrate is None else substrate)
         self.planned_need = to_numpy(goal - scan).mean(0) if need is None else need
         self.footprint = Footprint(self.panel, flexible=method.estimator.shape_deviation > 0)
-        self.guide = Guide(self.footprint, raster_for(cell, method, self.planned_need))
+        self.guide = Guide(self.footprint, raster_for(cell, method, self.planned_need, start))
         self.view = View(self.guide, method)
         self.planner = PLANNERS[method.course](self.guide) if method.course in PLANNERS else None
         self.state = self.filter.start(_flat(scan), _flat(variance))
         self.memory = self._new_memory(scan, goal)
         self.arm = ArmResponse.unknown(0 * scan[:, 0, :2])
+        self.start = start
+        self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
         self._samples = like(scan, np.arange(MAX_ADVANCE + 1))
         self._axes = like(scan, np.eye(2))
 
@@ -92,8 +97,7 @@ class Tracker:
         Returns what the footprint's modes laid at nominal flow, [jobs, modes, rows, columns] m.
         """
         xp, memory = self.panel.xp, self.memory
-        lowest, highest = self.cell.height_range
-        seen = (frame >= lowest) & (frame <= highest)
+        seen = self.could_be_surface(frame)
         frame = xp.where(seen, frame, np.nan)
         meter = metered_flow / self.cell.spray.flow
         modes = self.footprint.modes(*strokes)
@@ -102,6 +106,11 @@ class Tracker:
         memory.frames = xp.concatenate([frame[:, None], memory.frames[:, :-1]], 1)
         memory.visibility = 0.8 * memory.visibility + 0.2 * like(frame, seen)
         return modes
+
+    def could_be_surface(self, frame: Array) -> Array:
+        """[jobs, rows, columns]. Far above the goal is dust, and far below is noise."""
+        ceiling = self.memory.goal + HEADROOM * self.cell.surface.target_thickness
+        return (frame >= self.memory.floor) & (frame <= ceiling)
 
     def follow(self, samples: Array) -> None:
         """Move on along the guide by `samples` [jobs]."""
@@ -144,7 +153,7 @@ class Tracker:
             need=need,
             remaining=remaining * thickening[:, None, None],
             frames=memory.frames,
-            flow=flow,
+            flow=flow.clip(min=self.least_flow),
             flow_deviation=state.flow_variance**0.5,
             thickening=thickening,
             progress=memory.progress,
@@ -185,9 +194,10 @@ class Tracker:
         return self.panel.xp.maximum(goal_surface(self.cell, substrate), scan)
 
     def _new_memory(self, scan: Array, goal: Array) -> Memory:
-        xp = self.panel.xp
+        xp, target = self.panel.xp, self.cell.surface.target_thickness
         return Memory(
             goal=goal,
+            floor=xp.minimum(scan, goal - target) - target,
             progress=xp.zeros_like(scan[:, 0, 0]),
             remaining=self.guide.total + 0 * scan[:, None],
             frames=xp.stack([scan] * FRAMES, 1),

@@ -29,8 +29,8 @@ class Period:
     spraying: float  # s of that in which material was to land
     strokes: Strokes
     meter: float  # the mean reading as a flow factor; NaN if there was none
-    frame: NDArray | None  # [rows, columns] m, taken at its end
-    repeated: bool  # the camera had sent that frame before
+    frame: NDArray | None  # [rows, columns] m, taken at its end; never a repeat
+    repeated: bool  # the camera sent a frame that it had sent before
 
 
 class Audit:
@@ -38,11 +38,11 @@ class Audit:
 
     budget: Budget
 
-    def __init__(self, panel: Panel, scan: NDArray, substrate: NDArray, planned: float) -> None:
+    def __init__(self, panel: Panel, scan: NDArray, substrate: NDArray) -> None:
         self._panel, self._cell, self._mask = panel, panel.cell, panel.cell.surface.mask
-        self._sigmas = np.float32(panel.cell.spray.sigma) * np.float32(WIDTHS)[:, None, None]
+        self._sigmas = panel.cell.spray.sigma * np.array(WIDTHS, np.float32)[:, None, None]
         self.ledger = Ledger(self._cell, np.where(self._mask, scan, np.nan))
-        self.flow = FlowCheck(planned, self._cell.spray.flow)
+        self.flow = FlowCheck(self._cell.spray.flow)
         self.changes, self.shift = Changes(self.ledger, substrate), Shift(self.ledger)
         self.leak = ""
         self._frozen_for = self._shut_for = self._flowing_for = 0.0
@@ -50,7 +50,7 @@ class Audit:
     def grant(self, budget: Budget) -> None:
         """At each `start`. What is still wrong will be found again."""
         self.budget, self.leak, self._frozen_for = budget, "", 0.0
-        self.flow.forget()
+        self.flow.begin(budget.planned)
         self.changes.forget()
 
     @property
@@ -78,13 +78,14 @@ class Audit:
             flow.hear_meter(period.meter, period.spraying)
             ledger.lay(deposits, period.meter)
             self.shift.lay(deposits[-1])
+            self.changes.note_spraying()
         counted = min(period.meter, 1.0) if flow.meter_confirmed and period.meter >= 0 else 1.0
         self.budget.spend(period.duration * running, period.spraying, deposits[1], counted)
 
         frame = period.frame
-        if period.repeated and not ledger.noise.exact:
-            frame, self._frozen_for = None, self._frozen_for + period.spraying
-        elif frame is not None:
+        if frame is None:
+            self._frozen_for += period.spraying * period.repeated
+        else:
             frame, self._frozen_for = np.where(self._mask, frame, np.nan), 0.0
             ledger.look(frame)
             self.shift.look(frame)
@@ -94,9 +95,9 @@ class Audit:
                 flow.hear_growth(ledger.settle(frame), np.mean(~np.isnan(frame[self._mask])))
         self._watch_valve(period, frame)
 
-    def for_filter(self, frame: NDArray) -> NDArray:
+    def for_filter(self, frame: NDArray, running: bool) -> NDArray:
         """`frame` as if nothing had fallen off: the rest is not to be overfilled on its account."""
-        return np.where(self.changes.sunken(frame), np.nan, frame + self.changes.lost)
+        return np.where(self.changes.sunken(frame) & running, np.nan, frame + self.changes.lost)
 
     def plain_estimate(self) -> tuple[NDArray, NDArray]:
         """Heights and variances that owe nothing to the meter, as `for_filter` would give them."""

@@ -17,7 +17,7 @@ class Changes:
     """Maps are [rows, columns] in m. `substrate` is NaN where the first scan showed nothing."""
 
     def __init__(self, ledger: Ledger, substrate: NDArray) -> None:
-        self._ledger, self._cell, self._substrate = ledger, ledger.cell, substrate
+        self._ledger, self._cell, self.substrate = ledger, ledger.cell, substrate.copy()
         self.lost = np.zeros_like(ledger.height)  # of our material, which has fallen off
         self.notice = ""
         self.forget()
@@ -36,7 +36,12 @@ class Changes:
         """During a job, after the ledger has looked at `frame`."""
         ledger, seen = self._ledger, ~np.isnan(frame)
         risen, sunken = self._risen(frame), self.sunken(frame)
-        self._rises[:] = 0
+        bare = (
+            np.isnan(ledger.height)
+            & (ledger.laid[-1] < ledger.untouched)
+            & np.isnan(self.substrate)
+        )
+        np.copyto(self.substrate, frame, where=bare & (ledger.streak > ledger.witnesses))
         self._risen_at[seen & ~risen] = np.inf
         self._risen_at[risen] = self._risen_at[risen].clip(max=time)
         self._fell = np.where(seen, sunken & (ledger.streak > 1), self._fell)
@@ -56,9 +61,9 @@ class Changes:
                 "nothing was sprayed; something is in the way, or the camera's frames are flipped "
                 "or do not match the nozzle's pose"
             )
-        elif (gone := patches(self._cell, fell & (frame < self._substrate - self._gate))).any():
+        elif (gone := patches(self._cell, fell & (frame < self.substrate - self._gate))).any():
             self.fault = (
-                f"the surface lies {_typical(frame - self._substrate, gone)} below its first scan "
+                f"the surface lies {_typical(frame - self.substrate, gone)} below its first scan "
                 f"around {self._at(gone)}; something was in the way then, or has moved since"
             )
         elif fell.any():
@@ -69,6 +74,9 @@ class Changes:
         self._fell &= ~(fell | lone)
         ledger.rebase(fell | lone, frame)
 
+    def note_spraying(self) -> None:
+        self._rises[:] = 0
+
     def leaks(self, frame: NDArray, nozzle: NDArray) -> bool:
         """With the valve shut: whether the surface at `nozzle` [2] keeps on rising."""
         if (risen := self._risen(frame)).any():
@@ -78,7 +86,7 @@ class Changes:
             )
             self._rises += risen
             self._ledger.rebase(risen, frame)
-        return np.count_nonzero(self._rises > 1) >= LEAK_CELLS
+        return int((self._rises > 1).sum()) >= LEAK_CELLS
 
     @property
     def _gate(self) -> float:

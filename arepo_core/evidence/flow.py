@@ -25,12 +25,12 @@ KEPT = 2000  # frames
 
 
 class FlowCheck:
-    """`planned` is the job's volume. `fault` and `notice` are empty while all agree."""
+    """`flow` is `spray.flow`. `fault` and `notice` are empty while all agree."""
 
-    def __init__(self, planned: float, flow: float) -> None:
+    def __init__(self, flow: float) -> None:
         self.fault = self.notice = ""
         self.meter_confirmed = False  # the camera bears it out
-        self._planned, self._flow = planned, flow
+        self._planned, self._flow = 0.0, flow
         self._growths: deque[Growth] = deque(maxlen=KEPT)
         self._total = np.zeros(2)  # seen and commanded
         self._reading, self._odd_for, self._was_plausible = math.nan, 0.0, False
@@ -68,8 +68,9 @@ class FlowCheck:
             self._compare_meter(spans[-1])
             self.fault = self.fault or self._compare_command(*spans[:-1])
 
-    def forget(self) -> None:
-        """The operator has had the chance to mend what was found."""
+    def begin(self, planned: float) -> None:
+        """At a `start`, with this volume ahead. What was found before may have been mended."""
+        self._planned = planned
         self.fault, self._odd_for, self._total = "", 0.0, np.zeros(2)
         self._growths.clear()
 

@@ -20,7 +20,7 @@ def place(cell: Workcell, scores: NDArray) -> str:
 
 def centre(cells: Cells) -> NDArray:
     """Scores for `place` that are highest at the marked cell nearest to the middle of them all."""
-    rows, columns = np.indices(cells.shape)
+    rows, columns = np.mgrid[: cells.shape[0], : cells.shape[1]]
     distance = np.hypot(rows - rows[cells].mean(), columns - columns[cells].mean())
     return np.where(cells, -distance, -np.inf)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from arepo_core.arrays import length
 from arepo_core.job.limits import Vector
 from arepo_core.workcell import Workcell
 
@@ -11,7 +12,11 @@ LAG_STEP = 0.02  # s
 LAGS = np.arange(0.005, 0.61, LAG_STEP)  # the candidates
 ASSUMED_LAG = 12  # index into LAGS; it holds until the arm has shown its own
 SAMPLE_INTERVAL = 0.05  # s; over less than this, a pose's noise outweighs its travel
-MEMORY = 0.99  # share of the evidence that is kept at each sample
+MEMORY, RECENT_MEMORY = 5.0, 0.35  # s over which the evidence fades
+SETTLED_AFTER = 4.0  # times the travel that gives a first estimate
+LEAST_TRAVEL = 1e-4  # m in a sample; an arm at rest says nothing of its speed
+LEG = 0.015  # m of travel over which its direction is taken
+SWAY = 0.27  # the tangent of the angle to the commands that is let pass
 STILL_AFTER = 0.25  # s
 STALLED_AFTER = 1.0  # s; longer than any arm's delay in setting off
 HALTED_AFTER = 0.5  # s, for an arm that was under way
@@ -24,15 +29,29 @@ class ArmLag:
     """
 
     def __init__(self, cell: Workcell) -> None:
-        self.gain = 1.0
-        self._best = ASSUMED_LAG
-        self._evidence_due = 2 * cell.spray.sigma  # m of commanded travel
+        self._first_evidence = 2 * cell.spray.sigma  # m of commanded travel
         self._time = 0.0
         self._velocities = np.zeros((len(LAGS), 3))  # of a model arm for each lag
         self._positions = np.zeros((len(LAGS), 3))
+        self._best = ASSUMED_LAG
+        self.forget()
+
+    def forget(self, gain: float | None = None) -> None:
+        """Measure anew. With a `gain` to go on from, the lag is kept too."""
+        self.gain = self.recent_gain = gain or 1.0
+        self.astray = 0.0  # m travelled lately in directions that no lag explains
+        self.angle = 0.0  # rad between the last such travel and its commands
+        self._best = self._best if gain else ASSUMED_LAG
+        self._travelled = 0.0
         self._sample: tuple[float, Vector, Vector] | None = None
-        self._correlation = np.zeros(len(LAGS))
-        self._energy = np.zeros(len(LAGS))
+        self._leg: tuple[Vector, Vector] | None = None
+        # The first row has MEMORY, and the second RECENT_MEMORY.
+        self._correlation, self._energy = np.zeros((2, 2, len(LAGS)))
+
+    @property
+    def settled(self) -> bool:
+        """Whether the arm has moved enough to tell slowness from lag."""
+        return self._travelled > SETTLED_AFTER * self._first_evidence
 
     @property
     def lag(self) -> float:
@@ -51,15 +70,34 @@ class ArmLag:
             return
         modelled = self._positions + self._velocities * (stamp - self._time)
         before, self._sample = self._sample, (stamp, position, modelled)
-        if before is None or not self._velocities[0].any():
+        if before is None or not self._velocities[-1].any():
+            self._leg = position, modelled
             return
+        self._follow_direction(position, modelled)
         expected = modelled - before[2]
-        self._correlation = MEMORY * self._correlation + expected @ (position - before[1])
-        self._energy = MEMORY * self._energy + (expected**2).sum(1)
-        self._evidence_due -= math.hypot(*expected[ASSUMED_LAG])
-        if self._evidence_due < 0 and self._energy.min() > 1e-9:
-            self._best = int(np.argmax(self._correlation**2 / self._energy))
-            self.gain = float(self._correlation[self._best] / self._energy[self._best])
+        if (travel := math.hypot(*expected[self._best])) < LEAST_TRAVEL:
+            return
+        kept = np.exp(-abs(stamp - before[0]) / np.array([[MEMORY], [RECENT_MEMORY]]))
+        self._correlation = kept * self._correlation + expected @ (position - before[1])
+        self._energy = kept * self._energy + (expected**2).sum(1) + 1e-12
+        self._travelled += travel
+        if self._travelled > self._first_evidence:
+            self._best = int(np.argmax(self._correlation[0] ** 2 / self._energy[0]))
+            gains = self._correlation / self._energy
+            # In a short time a sharp turn, cut by the arm, would pass for slowness.
+            self.gain, self.recent_gain = float(gains[0, self._best]), float(gains[1].max())
+
+    def _follow_direction(self, position: Vector, modelled: Vector) -> None:
+        assert self._leg is not None
+        moved, expected = position - self._leg[0], modelled - self._leg[1]
+        if (distance := math.hypot(*moved)) < LEG:
+            return
+        self._leg = position, modelled
+        cosine = float((expected @ moved / length(expected)[:, 0]).max() / distance)
+        angle = math.acos(min(max(cosine, -1.0), 1.0))
+        off = math.sin(min(angle, math.pi / 2)) - SWAY * max(cosine, 0.0)
+        self.astray = max(self.astray + distance * (off if off > 0 else -1.0), 0.0)
+        self.angle = angle if off > 0 else self.angle
 
     def run_on(self, pose_age: float) -> Vector:
         """[3] m that the arm would still travel beyond a pose of this age, if told to stop now."""

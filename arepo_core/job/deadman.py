@@ -52,9 +52,13 @@ class Pulse:
     def hear_rival(self, steady: float) -> None:
         self._rival_heard = steady
 
+    def note_delivery(self, steady: float) -> None:
+        """The command of the beat at this time has gone out whole, and so has its heartbeat."""
+        self._beat = steady
+
     def beat(self, steady: float, ros_time: float) -> str:
         """Call before every command. Returns why no job may run; empty if one may."""
-        gap, self._beat = steady - self._beat, steady
+        gap = steady - self._beat
         leap = ros_time - self._ros_time
         if ros_time != self._ros_time:
             self._ros_time, self._ticked = ros_time, steady

@@ -34,13 +34,18 @@ def to_surface(frames: FrameTree, frame: str, time: float) -> NDArray[np.float64
 def locate(
     frames: FrameTree, frame: str, time: float, position: ArrayLike, xyzw: ArrayLike
 ) -> NozzlePose:
-    """`position` [3] m and `xyzw` [4] are in `frame`. A quaternion of zeros is no attitude."""
+    """`position` [3] m and `xyzw` [4] are in `frame`.
+
+    A quaternion of zeros is no attitude, and nor is the message's default, which no arm measures.
+    """
     point, length = np.array(position, float), math.hypot(*np.asarray(xyzw))
     if not np.isfinite(point).all():
         raise InputError("its position is not finite")
     if not math.isfinite(length):
         raise InputError("its orientation is not finite")
-    attitude = from_quaternion(xyzw) if length > 0.5 else None
+    attitude = (
+        from_quaternion(xyzw) if length > 0.5 and not np.array_equal(xyzw, [0, 0, 0, 1]) else None
+    )
     if frame == SURFACE_FRAME:
         return NozzlePose(point, attitude)
     matrix = to_surface(frames, frame, time)

@@ -22,6 +22,13 @@ class Outlook:
     started: float = 0.0  # the time of the `start` that it has planned for
     entry: tuple[float, float] = (0.0, 0.0)  # m; where spraying begins or carries on
     progress: float = 0.0
-    done: bool = False
+    done: bool = False  # all is laid, and the valve is to shut
     problem: str = ""  # why there can be no decision
     blind: bool = False  # too uncertain to spray on until the dust has settled
+    # While `done`, `blind` asks for the nozzle to go to `entry`, from where the arm hides less.
+    arm_speed: float = 1.0  # the share of the commanded speed that it has planned for
+    objection: str = ""  # why `start` must refuse the surface as it is now
+    fault: str = ""  # the evidence contradicts the description
+    notice: str = ""  # what the job goes on without
+    verdict: str = ""  # of the inspection; empty until there is one
+    finding: str = ""  # the verdict's cause and place

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from arepo_core.arrays import shorten
-from arepo_core.job.arm import ArmLag, StallDetector
-from arepo_core.job.attitude import AttitudeHold
+from arepo_core.job.approach import Approach, towards
+from arepo_core.job.arm_watch import ArmWatch
+from arepo_core.job.attitude import AttitudeHold, aim_complaint
+from arepo_core.job.inspection import Verdict
 from arepo_core.job.limits import REACTION, TICK, Limits, Vector
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.valve import ValveLog
@@ -23,10 +25,10 @@ DECISION_TIMEOUT = 2.7  # periods
 PLANNING_TIMEOUT = 60.0  # s from `start` to the first decision; the arm stands still meanwhile
 SETTLING_TIMEOUT = 60.0  # s; after a longer pause, nobody expects the arm to set off by itself
 SLOWED_TIMEOUT = 1.0  # s that the arm's driver may hold back a spraying nozzle
-POSITION_GAIN = 3.0  # 1/s, of the approach and of the stand-off
-STANDOFF_TOLERANCE = 0.02  # share of the stand-off, to begin spraying
-STANDOFF_LIMIT = 0.1  # and to go on with it
-GAIN_RANGE = (-0.2, 1.5)  # of measured over commanded speed; about 0 is left to the stall detector
+INSPECTION_TIMEOUT = 90.0  # s; the estimator gives its verdict well within it
+
+DUST_NEVER_SETTLED = f"the camera still sees too little after {SETTLING_TIMEOUT:g} s"
+INSPECTING = "the valve is shut; looking at the finished layer"
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,18 @@ class Supervisor:
         self.state = State.IDLE
         self.reason = "starting"
         self.started = 0.0
+        self.cancelled = False  # the job was given up, and no other has been started since
         self.outlook = Outlook()
         self.pose = Watchdog("nozzle pose", POSE_TIMEOUT)
         self.camera = Watchdog("heightmap from the camera", CAMERA_TIMEOUT, from_stamp=True)
         self.decisions = Watchdog(
             "decision", DECISION_TIMEOUT * cell.control.period, from_stamp=True
         )
-        self.response = ArmLag(cell)
+        self.arm = ArmWatch(cell)
         self._limits = Limits(cell)
-        self._stall = StallDetector(cell)
+        self._approach: Approach | None = None  # while the nozzle travels with the valve shut
+        self._objection = ""
+        self._entered_at = 0.0
         self._valve = ValveLog(cell.spray.valve_delay)
         self._attitude = AttitudeHold(cell)
         self._settling_since: float | None = None
@@ -72,7 +77,15 @@ class Supervisor:
     @property
     def active(self) -> bool:
         """Whether the arm may move without another `start`."""
-        return self.state in (State.APPROACHING, State.SPRAYING) or self._settling_since is not None
+        moving = self.state in (State.APPROACHING, State.SPRAYING, State.INSPECTING)
+        return moving or self._settling_since is not None
+
+    @property
+    def verdict(self) -> str:
+        """Empty unless the state is done."""
+        if self.state is not State.DONE:
+            return ""
+        return Verdict.UNVERIFIED if self.dry_run else self.outlook.verdict
 
     def hear_pose(
         self, now: float, stamp: float, position: Vector, attitude: Matrix | None = None
@@ -82,13 +95,13 @@ class Supervisor:
             self.pose.refuse("its position is not finite")
         elif self.pose.feed(now, stamp):
             self._position, self._position_stamp = position, stamp
-            self._stall.observe(now, position)
             self._attitude.measured = attitude
             if self.active:
-                self.response.observe(stamp, position)
+                self.arm.observe(now, stamp, position)
 
     def hear_decision(self, now: float, stamp: float, velocity: Vector, outlook: Outlook) -> None:
         """`velocity` is [2] m/s, decided from the belief of time `stamp`."""
+        self._objection = outlook.objection
         if outlook.problem:
             self.decisions.refuse(outlook.problem)
             if self.state is State.APPROACHING and self._answers_start(outlook):
@@ -101,31 +114,27 @@ class Supervisor:
         if not self.decisions.feed(now, stamp):
             return
         was_planning = self._planning
-        self.outlook, self._decided = outlook, velocity
-        if not self.active or self._planning:
-            return
-        if was_planning:
-            self._stall.restart(now)
-        if outlook.done or outlook.blind:
-            return
-        if self.state is State.PAUSED:
-            self._stall.restart(now)
-            self._enter(State.APPROACHING, "the dust has settled")
-        elif self.state is State.APPROACHING and self._arrived(now):
-            # Beginning on a decision, not between two, gives the first one its whole period.
-            self._stall.restart(now)
-            self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")
+        if self.state is not State.DONE or (outlook.verdict and self._answers_start(outlook)):
+            self.outlook, self._decided = outlook, velocity
+        if self._answers_start(outlook) and outlook.fault and not self.cancelled:
+            self._enter(State.FAULT, outlook.fault)  # in any state, since a valve may leak
+        elif self.state is State.DONE and not self.dry_run:
+            self.reason = self.outlook.finding
+        elif self.active and not self._planning:
+            if was_planning:
+                self.arm.stall.restart(now)
+            self._proceed(now)
 
     def start(self, now: float) -> tuple[bool, str]:
         """Begin a job, or carry on after a stop or fault. Returns whether it did, and why."""
         if self.active:
             return False, f"already {self.state}" + (f": {self.reason}" if self.reason else "")
-        if complaint := self._input_complaint(now):
+        if complaint := self._refusal(now):
             return False, complaint
-        self.started = now
-        self.response = ArmLag(self.cell)
+        self.started, self.cancelled = now, False
+        self.arm.restart(now)
         self._attitude.hold()
-        self._enter(State.APPROACHING, "")
+        self._travel(now, "", test=True)
         return True, "started"
 
     def stop(self) -> str:
@@ -136,9 +145,17 @@ class Supervisor:
         self._enter(State.PAUSED, "stopped on request")
         return "stopped"
 
+    def cancel(self) -> str:
+        """Stop, and give the job up, so that the next `start` begins a new one."""
+        self.stop()
+        self.cancelled, self._objection = True, ""
+        if self.state is not State.DONE:
+            self._enter(State.IDLE, "cancelled")
+        return "cancelled"
+
     def abort(self, reason: str) -> None:
-        """End a running job with a fault."""
-        if self.active:
+        """End a running job with a fault, if there is a reason."""
+        if self.active and reason:
             self._enter(State.FAULT, reason)
 
     def command(self, now: float) -> ArmCommand:
@@ -147,20 +164,22 @@ class Supervisor:
             self.abort("the clock jumped back")
         dt = float(np.clip(now - self._commanded_at, 0, REACTION + TICK))
         self._commanded_at = now
-        self.response.command(now, self._velocity, dt)
-        self._stall.command(now, self._velocity, dt)
+        self.arm.command(now, self._velocity, dt)
         if not self.slowed or self.state is not State.SPRAYING:
             self._unhindered_at = now
 
         if self.state in (State.IDLE, State.READY):
-            complaint = self._input_complaint(now)
+            complaint = self._refusal(now)
             self._enter(State.IDLE if complaint else State.READY, complaint)
         elif self.active and (fault := self._fault(now)):
             self._enter(State.FAULT, fault)
+        elif self.state is State.SPRAYING and self.arm.has_slowed(now):
+            self.arm.response.forget()
+            self._travel(now, "the arm has slowed down; measuring its speed", test=True)
 
         ending = not self._planning and (self.outlook.done or self.outlook.blind)
         spraying = self.state is State.SPRAYING and not ending
-        valve_open = spraying and self._stall.moving(now) and not self.slowed
+        valve_open = spraying and self.arm.stall.moving(now) and not self.slowed
         self._valve.note(now, valve_open)
         # The nozzle travels on until the last material has landed, or it would leave a mound.
         if self.active and ending and self._valve.drained(now):
@@ -175,97 +194,113 @@ class Supervisor:
         return ArmCommand(self._velocity, valve_open and not self.dry_run, turn)
 
     def _enter(self, state: State, reason: str) -> None:
-        self.state, self.reason, self._settling_since = state, reason, None
+        if state is not self.state:
+            self._entered_at = self._commanded_at
+        self.state, self.reason, self._settling_since, self._approach = state, reason, None, None
+
+    def _travel(self, now: float, reason: str, test: bool = False) -> None:
+        state = State.INSPECTING if self.state is State.INSPECTING else State.APPROACHING
+        self._entered_at = self._entered_at if state is State.INSPECTING else now
+        self._enter(state, reason)
+        self._approach = Approach(self.cell, now, self.arm.stall.step, TICK, test)
+
+    def _proceed(self, now: float) -> None:
+        """Act on a fresh decision. Beginning on one, not between two, gives it its whole period."""
+        outlook, approach = self.outlook, self._approach
+        positions = self._position, self._resting_point(now)
+        arrived = approach is not None and approach.arrived(outlook.entry, *positions)
+        if self.state is State.INSPECTING:
+            away = math.dist(self._position[:2], outlook.entry) > self.cell.spray.sigma
+            if outlook.verdict:
+                self._enter(State.DONE, outlook.finding)
+            elif arrived or not outlook.blind:
+                self._enter(State.INSPECTING, INSPECTING)
+            elif approach is None and away:
+                self.arm.stall.restart(now)
+                self._travel(now, "moving the arm out of the camera's way")
+        elif outlook.done or outlook.blind:
+            return
+        elif self.state is State.PAUSED:
+            self.arm.stall.restart(now)
+            self._travel(now, "the dust has settled")
+        elif approach and arrived and approach.tests:
+            self._travel(now, self.reason)
+            self.abort(self.arm.adopt_speed(now))
+        elif arrived:
+            self.arm.stall.restart(now)
+            self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")
 
     def _wind_down(self, now: float) -> None:
-        if self.outlook.done:
-            news = "the dry run is over" if self.dry_run else "the estimate has reached the target"
-            self._enter(State.DONE, news)
-        elif self._settling_since is None:
+        if self.outlook.done and self.dry_run:
+            self._enter(State.DONE, "the dry run is over")
+        elif self.outlook.done and self.state is not State.INSPECTING:
+            self._enter(State.INSPECTING, INSPECTING)
+        elif not self.outlook.done and self._settling_since is None:
             self._enter(State.PAUSED, "letting the dust settle; the job will carry on by itself")
             self._settling_since = now
 
     @property
     def _steering(self) -> bool:
-        return self.state in (State.APPROACHING, State.SPRAYING) and not self._planning
+        return (self.state is State.SPRAYING or self._approach is not None) and not self._planning
 
     def _answers_start(self, outlook: Outlook) -> bool:
         return abs(outlook.started - self.started) < 1e-3
 
     @property
     def _planning(self) -> bool:
-        return not self._answers_start(self.outlook)
+        return not self._answers_start(self.outlook) or self.outlook.arm_speed != self.arm.speed
 
-    def _input_complaint(self, now: float) -> str:
+    def _refusal(self, now: float) -> str:
+        """Why no job may start."""
         sensors = self.pose.complaint(now) or self.camera.complaint(now)
-        if not sensors and (z := self._position[2]) < self.cell.height_range[0]:
+        if not sensors and (z := self._position[2]) <= 0:
             # The approach would take it through the surface.
             return f"the nozzle is {-z:.2f} m behind the surface; z of work_surface must face it"
-        return sensors or self.decisions.complaint(now) or self.interlock
+        site = aim_complaint(self.cell, self._attitude.measured) or self._objection
+        return sensors or site or self.decisions.complaint(now) or self.interlock
 
     def _fault(self, now: float) -> str:
         if self.interlock:
             return self.interlock
+        # Without a camera an inspection still ends, as unverified.
+        camera = "" if self.state is State.INSPECTING else self.camera.complaint(now)
+        if sensors := self.pose.complaint(now) or camera:
+            return sensors
+        waited = now - self._entered_at
         if self._planning:
             if self.state is not State.APPROACHING:
                 return "the estimator has lost the job"
-            if now - self.started > PLANNING_TIMEOUT:
-                return f"no plan {PLANNING_TIMEOUT:g} s after start"
-            return self.pose.complaint(now) or self.camera.complaint(now)
-        if self._settling_since is not None:
-            if now - self._settling_since > SETTLING_TIMEOUT:
-                return f"the camera still sees too little after {SETTLING_TIMEOUT:g} s"
-            return self._input_complaint(now)
-        return self._input_complaint(now) or self.outlook.problem or self._arm_fault(now)
+            if self._answers_start(self.outlook) and self.outlook.problem:
+                return self.outlook.problem
+            return f"no plan after {PLANNING_TIMEOUT:g} s" if waited > PLANNING_TIMEOUT else ""
+        if silence := self.outlook.problem or self.decisions.complaint(now):
+            return silence
+        if self._settling_since is not None and now - self._settling_since > SETTLING_TIMEOUT:
+            return DUST_NEVER_SETTLED
+        if self.state is State.INSPECTING and waited > INSPECTION_TIMEOUT:
+            return f"no verdict after {INSPECTION_TIMEOUT:g} s"
+        return self._arm_fault(now) if self._steering else ""
 
     def _arm_fault(self, now: float) -> str:
         if now - self._unhindered_at > SLOWED_TIMEOUT:
             return self.slowed
-        if tilted := self._attitude.complaint():
-            return tilted
-        if self._stall.stalled(now):
-            return "the arm does not follow the commanded velocity"
-        if not GAIN_RANGE[0] < self.response.gain < GAIN_RANGE[1]:
-            return f"the arm moves at {self.response.gain:.1f} times the commanded velocity"
-        if self.state is State.SPRAYING:
-            standoff, z = self.cell.nozzle.standoff, self._position[2]
-            if abs(z - standoff) > STANDOFF_LIMIT * standoff:
-                return f"the nozzle is {z:.3f} m from the surface, not {standoff:g} m"
-            if (beyond := self._limits.beyond_fence(self._position)) > self.cell.spray.sigma:
-                return f"the nozzle is {beyond:.3f} m outside the fence"
-            if self._stall.parked(now):
-                return "the decisions keep the nozzle parked"
-        return ""
+        late = self._approach.complaint(now) if self._approach else ""
+        spraying = self.state is State.SPRAYING
+        return self._attitude.complaint() or self.arm.complaint(now, spraying) or late
 
     def _resting_point(self, now: float) -> Vector:
         age = float(np.clip(now - self._position_stamp, 0, POSE_TIMEOUT))
-        return self._position + self.response.run_on(age)
-
-    @property
-    def _entry(self) -> Vector:
-        xy = np.clip(self.outlook.entry, self._limits.low, self._limits.high)
-        return np.append(xy, self.cell.nozzle.standoff)
-
-    def _arrived(self, now: float) -> bool:
-        floor = 2 * self._stall.step  # any finer and creeping in would look like a stall
-        across = max(0.2 * self.cell.spray.sigma, floor)
-        along = max(STANDOFF_TOLERANCE * self.cell.nozzle.standoff, floor)
-        errors = self._entry - np.stack([self._position, self._resting_point(now)])
-        return bool((np.abs(errors) <= [across, across, along]).all())
+        return self._position + self.arm.response.run_on(age)
 
     def _wanted(self, now: float, rest: Vector) -> Vector:
         if not self._steering:
             return np.zeros(3)
+        if self._approach:
+            return self._approach.velocity(self.outlook.entry, rest, self.arm.response.gain)
         nozzle = self.cell.nozzle
-        error = self._entry - rest
-        if self.state is State.SPRAYING or error[2] > STANDOFF_LIMIT * nozzle.standoff:
-            error[:2] = 0  # a nozzle that is too close backs off before it travels
-        stoppable = math.sqrt(nozzle.max_acceleration * math.hypot(*error))
-        velocity = shorten(POSITION_GAIN * error, min(nozzle.max_speed / 2, stoppable))
-        if self.state is State.SPRAYING:
-            # While the material is on its way, travel would leave the start of the path bare.
-            waiting = self._valve.delay > 0 and not self._valve.flowing(now)
-            velocity[:2] = shorten(
-                self._decided, self._stall.creep if waiting else nozzle.max_speed
-            )
+        velocity = towards(self.cell, np.array([0.0, 0.0, nozzle.standoff - rest[2]]))
+        # While the material is on its way, travel would leave the start of the path bare.
+        waiting = self._valve.delay > 0 and not self._valve.flowing(now)
+        creep = self.arm.stall.creep / self.arm.speed
+        velocity[:2] = shorten(self._decided, creep if waiting else nozzle.max_speed)
         return velocity

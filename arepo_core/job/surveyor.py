@@ -1,8 +1,6 @@
 """The estimator's side of a job: when to scan and plan, and what to carry over a pause."""
 
 import math
-import warnings
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -10,26 +8,33 @@ from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief, Navigator
 from arepo_core.errors import InputError
+from arepo_core.evidence.noise import Repeats
+from arepo_core.job.closeout import Closeout
 from arepo_core.job.deadman import SILENCE
 from arepo_core.job.dust import DustWatch
+from arepo_core.job.inspection import Inspection
 from arepo_core.job.limits import Vector
+from arepo_core.job.scanner import Scanner
+from arepo_core.job.site import objection, without_arm
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.supervisor import DECISION_TIMEOUT, POSE_TIMEOUT
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.job.valve import ValveLog
 from arepo_core.job.watchdog import CLOCK_SKEW, Watchdog
+from arepo_core.methods import Method
 from arepo_core.metrics import goal_surface
+from arepo_core.planning.raster import ORIGIN
 from arepo_core.workcell import Workcell
 
 MAX_AGE = 5.0  # s; a pose or frame that comes later than this has a wrong stamp
-SCAN_FRAMES = 9
-MIN_SCAN_FRAMES = 3
-SCAN_SPAN = 5.0  # s; older frames may show another panel
+SURVEY_INTERVAL = 0.4  # s between looks at whether a job could start
+# Shares of the planned speed below which it pays to plan anew: on bare ground, and later.
+SLOWER_AT_FIRST, SLOWER_LATER = 0.9, 0.8
 STATUS_TIMEOUT = SILENCE + 0.1  # s; by then the watchdog has shut a silent controller's valve
 
 
 class Surveyor:
-    """Runs a Navigator in step with a Supervisor in another process. Times are in seconds.
+    """Runs a Navigator in step with whoever moves the arm. Times are in seconds.
 
     In a dry run it imagines the material, so that the nozzle takes the path of a real job.
     `unfinished` is the layer that an earlier process left; it is kept up to date for the next.
@@ -38,65 +43,84 @@ class Surveyor:
     def __init__(
         self,
         cell: Workcell,
-        method: str,
+        method: str | Method,
         dry_run: bool = False,
         unfinished: UnfinishedLayer | None = None,
     ) -> None:
         self.unfinished = unfinished
         self.resumed = False  # whether the present plan completes an unfinished layer
-        self._cell = cell
+        self.jobs = 0  # that have been begun
+        self._counted = 0.0  # the `start` of the last of them
+        self.closeout: Closeout | None = None
+        self.cell = cell
         self._dry_run = dry_run
         self._navigator = Navigator(cell, method=method)
-        self._frames: deque[tuple[float, NDArray[np.float32]]] = deque(maxlen=SCAN_FRAMES)
+        self._scanner, self._repeats = Scanner(), Repeats()
         self._valve = ValveLog(cell.spray.valve_delay)
-        self._status_stamp = self._latest = -math.inf
+        self._status_stamp = self._latest = self._surveyed_at = self._landed_at = -math.inf
         self._sprayed_at: float | None = None  # the last pose's stamp, if material was landing
         self._poses = Watchdog("nozzle pose", MAX_AGE)
-        self._xy: Vector | None = None
+        self._position: Vector | None = None
         self._belief: Belief | None = None
         self._belief_time = 0.0
         self._outlook = Outlook()
+        self._state, self._started, self._arm_speed = State.IDLE, 0.0, 1.0  # as last heard
+        self._entry = ORIGIN  # m; where spraying begins or carries on
         self._tracking = False  # a job was started, and the navigator has its inputs
-        self._sprayed = False
+        self._sprayed = self._cancelled = False
 
-    def hear_status(self, stamp: float, state: State, started: float, valve_open: bool) -> None:
+    def hear_status(
+        self,
+        stamp: float,
+        state: State,
+        started: float,
+        valve_open: bool,
+        arm_speed: float = 1.0,
+        cancelled: bool = False,
+    ) -> None:
         interrupted = state in (State.IDLE, State.READY, State.FAULT)
         if interrupted and stamp > self._status_stamp + STATUS_TIMEOUT:
             self._valve.note(self._status_stamp + STATUS_TIMEOUT, False)
-        self._status_stamp = stamp
+        self._status_stamp, self._state, self._arm_speed = stamp, state, arm_speed or 1.0
         self._valve.note(stamp, state is State.SPRAYING if self._dry_run else valve_open)
-        if state is State.APPROACHING and started != self._outlook.started:
-            if self._outlook.done or not self._sprayed:
-                self._belief = None  # a new job: the panel may have changed since the last scan
-            self._outlook = replace(self._outlook, started=started)
-            self._tracking = True
+        if cancelled and not self._cancelled:
+            self._drop_job()
+            self._tracking, self._outlook = False, Outlook(self._outlook.started)
+            self.unfinished = self.unfinished if self._dry_run else None
+        self._cancelled = cancelled
+        if state is State.APPROACHING and started != self._started:
+            if self._over or not self._sprayed:
+                self._drop_job()  # a new job: the panel may have changed since the last scan
+            self._started, self._tracking = started, True
 
-    def hear_pose(self, now: float, stamp: float, xy: Vector) -> None:
+    def hear_pose(self, now: float, stamp: float, position: Vector) -> None:
+        """`position` is [3] m."""
         self._check_clock(now)
         if not self._poses.feed(now, stamp):
             return
-        self._xy = xy
+        self._position, xy = position, position[:2]
+        vouched_until = self._status_stamp + STATUS_TIMEOUT + self._valve.delay
+        spraying = self._valve.flowing(stamp) and stamp < vouched_until
         if self._recording:
-            vouched_until = self._status_stamp + STATUS_TIMEOUT + self._valve.delay
-            spraying = self._valve.flowing(stamp) and stamp < vouched_until
             if self._sprayed_at is not None and not spraying:
                 self._bridge_gap(self._sprayed_at, stamp, xy)
             self._sprayed_at = stamp if spraying else None
             self._navigator.record_pose(stamp, xy, spraying)
             if spraying:
-                self._sprayed = True
-                self._outlook = replace(self._outlook, entry=(xy[0], xy[1]))
+                self._sprayed, self._landed_at, self._entry = True, stamp, (xy[0], xy[1])
 
     def hear_frame(self, now: float, stamp: float, heightmap: NDArray[np.float32]) -> None:
         self._check_clock(now)
-        if not now - MAX_AGE < stamp < now + CLOCK_SKEW:
+        if not now - MAX_AGE < stamp < now + CLOCK_SKEW or not self._scanner.add(stamp, heightmap):
             return
-        if any(stamp == earlier for earlier, _ in self._frames):
-            return  # a repeat is no new evidence
-        self._frames.append((stamp, heightmap))
-        if self._recording and not self._dry_run:
-            self._navigator.record_frame(stamp, heightmap)
-            self._dust.hear_frame(now, heightmap)
+        repeated = self._repeats.is_repeat(heightmap)
+        if not self._recording or self._dry_run or self._position is None:
+            return
+        heights = without_arm(self.cell, heightmap, self._position[2])
+        self._navigator.record_frame(stamp, heights, repeated)
+        self._dust.hear_frame(now, heights)
+        if self.closeout and (not repeated or self._navigator.audit.ledger.noise.exact):
+            self.closeout.inspection.add(stamp, heights)
 
     def hear_flow(self, stamp: float, flow: float) -> None:
         """`flow` is in m^3/s."""
@@ -113,41 +137,59 @@ class Surveyor:
         A `scan` [rows, columns] takes the place of the last frames.
         """
         self._check_clock(now)
-        if self._belief is not None:
-            return
+        if self._recording and not self._sprayed and self._navigator.audit.changes.fault:
+            self._drop_job()  # the surface has changed since the scan, and nothing is lost yet
         try:
-            if self._xy is None:
+            if self._position is None:
                 raise InputError("the estimator has no nozzle pose yet")
-            scan, layer = self._scan() if scan is None else scan, self.unfinished
-            earlier = layer.bookmark if layer and layer.matches(self._cell, scan) else None
-            self._belief = belief = self._navigator.begin(scan, self._xy, now, earlier)
+            if self._belief is not None and self._started != self._outlook.started:
+                self._carry_on(scan)
+            if self._belief is None:
+                self._begin(now, self._scan() if scan is None else scan)
         except InputError as error:
-            self._outlook = Outlook(self._outlook.started, problem=str(error))
+            self._outlook = replace(self._outlook, started=self._started, objection=str(error))
+            if self._belief is None:
+                self._outlook = replace(self._outlook, problem=str(error))
+            else:
+                self._outlook = replace(self._outlook, fault=str(error))
             return
-        self.resumed, mark = earlier is not None, self._navigator.bookmark
-        self._dust = DustWatch(self._cell, now, scan, belief.uncertainty)
-        # So near the goal, the thinnest new coat would do more harm than good.
-        need = (goal_surface(self._cell, mark.substrate) - belief.estimate)[self._cell.surface.mask]
-        full = need.mean() < (0 if mark.progress else self._cell.surface.tolerance / 2)
-        x, y = self._navigator.start_xy
-        self._outlook = Outlook(self._outlook.started, (x, y), belief.progress, bool(full))
-        self._sprayed, self._sprayed_at = False, None
+        if self._recording and self._arm_speed != self._outlook.arm_speed:
+            self._suit_arm()
+        if not self._moving and abs(now - self._surveyed_at) > SURVEY_INTERVAL:
+            self._surveyed_at = now
+            self._outlook = replace(self._outlook, objection=self._survey())
 
     def update(self, now: float) -> tuple[Belief | None, Outlook]:
         """Once a control period. There is no belief while the outlook names a problem."""
         if self._recording and self._belief:
-            self._belief = belief = self._navigator.update(now)
+            navigator, was_running = self._navigator, self._navigator.running
+            navigator.running = self._running
+            self._belief = belief = navigator.update(now)
             # What is in the hose still lands after the valve is told to shut.
             coming = self._valve.delay if self._valve.flowing(now) else 0.0
-            done = belief.time_left <= coming or self._outlook.done
-            blind = not self._dry_run and self._dust.too_uncertain(now, belief.uncertainty)
-            self._outlook = replace(self._outlook, progress=belief.progress, done=done, blind=blind)
+            done = self._outlook.done or (navigator.running and belief.time_left <= coming)
+            blind = not (self._dry_run or done) and self._dust.too_uncertain(
+                now, belief.uncertainty
+            )
+            found = navigator.fault if self._sprayed else ""
+            self._outlook = replace(
+                self._outlook,
+                entry=self._entry,
+                progress=belief.progress,
+                done=done,
+                blind=blind,
+                fault=navigator.audit.leak or self._outlook.fault or found,
+                notice=navigator.audit.notice,
+            )
             if self._dry_run:
-                self._navigator.record_frame(now, belief.estimate)
+                navigator.record_frame(now, belief.estimate)
             elif done:
-                self.unfinished = None
-            elif self._sprayed:
-                self.unfinished = UnfinishedLayer(self._navigator.bookmark, belief.estimate)
+                self._close_out(now)
+            # Once the job has halted, what the camera shows may be another panel.
+            if self._over:
+                self.unfinished = self.unfinished if self._dry_run else None
+            elif self._sprayed and (was_running or navigator.running) and not self._dry_run:
+                self.unfinished = UnfinishedLayer(navigator.bookmark, belief.estimate)
         self._belief_time = now
         return self._belief, self._outlook
 
@@ -155,29 +197,116 @@ class Surveyor:
     def _recording(self) -> bool:
         return self._tracking and self._belief is not None
 
+    @property
+    def _moving(self) -> bool:
+        return self._state in (State.APPROACHING, State.SPRAYING, State.INSPECTING)
+
+    @property
+    def _running(self) -> bool:
+        """Whether the job is laying its material, or is about to."""
+        outlook = self._outlook
+        waits_for_dust = self._state is State.PAUSED and outlook.blind
+        answered = self._started == outlook.started and not outlook.fault
+        return (self._moving or waits_for_dust) and answered and not outlook.done
+
+    @property
+    def _over(self) -> bool:
+        return bool(self._outlook.verdict) or (self._dry_run and self._outlook.done)
+
+    def _drop_job(self) -> None:
+        self._belief, self.closeout, self._sprayed = None, None, False
+
+    def _begin(self, now: float, scan: NDArray) -> None:
+        navigator, layer = self._navigator, self.unfinished
+        scan = self._vetted(scan)
+        earlier = layer.bookmark if layer and layer.matches(self.cell, scan) else None
+        assert self._position is not None
+        self._belief = belief = navigator.begin(scan, self._position[:2], now, earlier)
+        self.resumed, mark = earlier is not None, navigator.bookmark
+        self.jobs += self._tracking and self._counted != self._started
+        self._counted = self._started
+        self._dust = DustWatch(self.cell, now, scan, belief.uncertainty)
+        # So near the goal, the thinnest new coat would do more harm than good.
+        need = (goal_surface(self.cell, mark.substrate) - belief.estimate)[self.cell.surface.mask]
+        full = need.mean() < (0 if mark.progress else self.cell.surface.tolerance / 2)
+        self._entry = (navigator.start_xy[0], navigator.start_xy[1])
+        self._outlook = Outlook(self._started, self._entry, belief.progress, bool(full))
+        self._sprayed, self._sprayed_at, self._landed_at = False, None, now
+
+    def _carry_on(self, scan: NDArray | None) -> None:
+        """Answer a `start` in mid-job, once frames taken after it show what is there."""
+        if scan is None and not self._scanner.has_seen(since=self._started):
+            return
+        scan = self._vetted(self._scan(since=self._started) if scan is None else scan)
+        if self.unfinished and not self.unfinished.matches(self.cell, scan):
+            self._drop_job()
+            return
+        self._navigator.renew_budget()
+        self.closeout, self._landed_at = None, self._started
+        self._outlook = replace(self._outlook, started=self._started, fault="", objection="")
+
+    def _vetted(self, scan: NDArray) -> NDArray[np.float32]:
+        """`scan` without the arm. Raises InputError if no job may begin on it."""
+        assert self._position is not None
+        if complaint := objection(self.cell, scan, self._position):
+            raise InputError(complaint)
+        return without_arm(self.cell, scan, self._position[2])
+
+    def _survey(self) -> str:
+        """What a `start` would object to."""
+        since = self._landed_at if self._sprayed else -math.inf
+        try:
+            if self._scanner.has_seen(since):
+                scan = self._vetted(self._scanner.scan(since))
+                if self.unfinished:
+                    self.unfinished.matches(self.cell, scan)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    def _suit_arm(self) -> None:
+        navigator, speed, fault = self._navigator, self._arm_speed, self._outlook.fault
+        bare = not (self._sprayed or self.resumed)
+        slower = speed < navigator.speed * (SLOWER_AT_FIRST if bare else SLOWER_LATER)
+        if slower and not self._outlook.done:
+            try:
+                navigator.slow_down(speed, ORIGIN if bare else self._entry)
+            except InputError as error:
+                fault = str(error)
+            else:
+                self._entry = (navigator.start_xy[0], navigator.start_xy[1])
+        self._outlook = replace(self._outlook, arm_speed=speed, fault=fault)
+
+    def _close_out(self, now: float) -> None:
+        if not self._valve.drained(now):
+            self.closeout = None
+            return
+        if self.closeout is None:
+            first_scan = self._navigator.bookmark.first_scan
+            self.closeout = Closeout(Inspection(self.cell, first_scan, self._landed_at))
+        closeout = self.closeout
+        if self._state in (State.INSPECTING, State.DONE) and self._position is not None:
+            closeout.update(now, self._position[:2], self._navigator.audit.shift.least())
+        if closeout.vantage:
+            self._outlook = replace(self._outlook, entry=closeout.vantage, blind=True)
+        if judged := closeout.judgement:
+            self._outlook = replace(self._outlook, verdict=judged.verdict, finding=judged.reason)
+
     def _check_clock(self, now: float) -> None:
         """After a jump back, every time that was noted lies in the future: scan anew."""
         if now < self._latest - CLOCK_SKEW:
-            self._frames.clear()
-            self._valve = ValveLog(self._valve.delay)
-            self._belief, self._xy, self._tracking = None, None, False
+            self._drop_job()
+            self._scanner, self._valve = Scanner(), ValveLog(self._valve.delay)
+            self._position, self._tracking, self._started = None, False, 0.0
             self._outlook = Outlook(problem="the clock jumped back")
         self._latest = now
 
     def _bridge_gap(self, last: float, stamp: float, xy: Vector) -> None:
         """Poses went missing, and the valve shut meanwhile: count no material after that."""
-        longest = max(DECISION_TIMEOUT * self._cell.control.period, POSE_TIMEOUT)
+        longest = max(DECISION_TIMEOUT * self.cell.control.period, POSE_TIMEOUT)
         dry = min(self._valve.dry_from(last), last + longest + self._valve.delay)
         if stamp - last > POSE_TIMEOUT and dry < stamp:
             self._navigator.record_pose(dry, xy, False)
 
-    def _scan(self) -> NDArray[np.float32]:
-        newest = max((stamp for stamp, _ in self._frames), default=0.0)
-        frames = [frame for stamp, frame in self._frames if stamp > newest - SCAN_SPAN]
-        if len(frames) < MIN_SCAN_FRAMES:
-            raise InputError("the estimator is still scanning the surface")
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of unseen cells
-            scan = np.nanmedian(frames, axis=0)
-        if np.isnan(scan).all():
-            raise InputError("the camera sees nothing of the surface")
-        return scan
+    def _scan(self, since: float = -math.inf) -> NDArray[np.float32]:
+        return self._scanner.scan(since)

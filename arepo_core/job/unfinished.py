@@ -1,23 +1,23 @@
 """A layer that was begun. No later scan could tell its buried substrate, or its plan."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from arepo_core.control.resumption import Bookmark
 from arepo_core.errors import InputError
-from arepo_core.model import replace_file
+from arepo_core.evidence.places import centre, place
 from arepo_core.workcell import Workcell
 
-FORMAT = 1
+FORMAT = 2
 # Shares of the cells that may differ. The last strokes before a crash were never noted.
 LOWER_SHARE, HIGHER_SHARE = 0.1, 0.4
+GONE = 0.3  # of what was laid; with less of it left, the panel is a fresh one
+ALIKE = 0.6  # share of the cells that agree, but for a shift and a tilt, on the same rock
 
 
 @dataclass(frozen=True)
@@ -26,41 +26,61 @@ class UnfinishedLayer:
     estimate: NDArray[np.float32]  # [rows, columns] m, the surface as it was last known
 
     def matches(self, cell: Workcell, scan: NDArray) -> bool:
-        """Whether `scan` [rows, columns] shows this panel, and not another put in its place."""
-        change = (scan - self.estimate)[np.isfinite(scan) & cell.surface.mask]
+        """Whether `scan` [rows, columns] shows this layer, and not another panel in its place.
+
+        Raises InputError for this panel, changed: neither going on nor a new layer would be right.
+        """
+        seen = np.isfinite(scan) & cell.surface.mask
+        change, laid = scan - self.estimate, self.estimate - self.bookmark.substrate
         slack = cell.surface.tolerance + 2 * cell.camera.noise
-        lower, higher = (change < -slack).sum(), (change > slack).sum()
-        return bool(lower < LOWER_SHARE * change.size and higher < HIGHER_SHARE * change.size)
+        covered = seen & (laid > slack)
+        if covered.any() and np.quantile(1 + change[covered] / laid[covered], 0.8) < GONE:
+            return False
+        lower, higher = seen & (change < -slack), seen & (change > slack)
+        offset = float(np.median(change[seen]))
+        if (
+            lower.sum() < LOWER_SHARE * seen.sum()
+            and higher.sum() < HIGHER_SHARE * seen.sum()
+            and abs(offset) < cell.surface.tolerance
+        ):
+            return True
+        terms = np.stack([np.ones(seen.sum()), *np.nonzero(seen)], 1)
+        untilted = change[seen] - terms @ np.linalg.lstsq(terms, change[seen])[0]
+        alike = (np.mean(abs(rest) < slack) for rest in (change[seen] - offset, untilted))
+        if max(alike) < ALIKE:
+            return False
+        differs = seen & (abs(change) >= min(slack, np.abs(change[seen]).max()))
+        raise InputError(
+            f"the unfinished layer has changed by {1e3 * np.median(change[differs]):+.0f} mm "
+            f"around {place(cell, centre(differs))}; put the panel and the camera back, or call "
+            "`cancel` to give that layer up"
+        )
+
+    def on_grid(self, shape: tuple[int, int]) -> Self:
+        """The same layer in other cells, after `surface.resolution` was edited."""
+        mark = self.bookmark
+        substrate, need, scanned, estimate = (
+            np.asarray(cv2.resize(values.astype(np.float32), shape[::-1]), np.float32)
+            for values in (mark.substrate, mark.need, mark.scanned, self.estimate)
+        )
+        mark = replace(mark, substrate=substrate, need=need, scanned=scanned > 0.99)
+        return type(self)(mark, estimate)
 
     def pack(self) -> NDArray[np.float32]:
         mark = self.bookmark
-        parts = FORMAT, mark.progress, mark.substrate, mark.need, self.estimate
+        maps = mark.substrate, mark.need, self.estimate, mark.scanned
+        parts = FORMAT, mark.progress, *maps, mark.speed, mark.start
         return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
 
     @classmethod
-    def unpack(cls, vector: NDArray, cell: Workcell) -> Self | None:
-        """None if `vector` is not a layer on this surface."""
-        fits = vector.shape == (2 + 3 * math.prod(cell.surface.shape),)
-        if not (fits and vector[0] == FORMAT and np.isfinite(vector).all()):
+    def unpack(cls, vector: NDArray, shape: tuple[int, int]) -> Self | None:
+        """None if `vector` is not a layer with these rows and columns."""
+        cells = math.prod(shape)
+        if vector.shape == (2 + 3 * cells,) and vector[0] == 1:
+            vector = np.concatenate([[FORMAT], vector[1:], np.ones(cells), [1, 0, 0]])
+        if vector.shape != (5 + 4 * cells,) or vector[0] != FORMAT or not np.isfinite(vector).all():
             return None
-        substrate, need, estimate = np.float32(vector[2:]).reshape(3, *cell.surface.shape)
-        return cls(Bookmark(substrate, need, float(vector[1])), estimate)
-
-    def save(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, save({"layer": self.pack()}))
-
-    @classmethod
-    def load(cls, path: Path, cell: Workcell) -> Self | None:
-        """None if there is no such file, or a damaged one that a level surface can do without."""
-        if not path.is_file():
-            return None
-        try:
-            layer = cls.unpack(load(path.read_bytes())["layer"], cell)
-        except (OSError, KeyError, SafetensorError):
-            layer = None
-        if layer is None and cell.surface.mode == "layer":  # going on would double the layer
-            raise InputError(
-                f"cannot read the unfinished layer {path}; delete it to begin a new layer"
-            )
-        return layer
+        substrate, need, estimate, scanned = vector[2:-3].astype(np.float32).reshape(4, *shape)
+        speed, x, y = vector[-3:].tolist()
+        mark = Bookmark(substrate, need, float(vector[1]), scanned > 0, round(speed, 2), (x, y))
+        return cls(mark, estimate)

@@ -19,6 +19,7 @@ KNOT_SPACING = 1.2  # sigmas, on average
 TURN_INSET = 0.5  # sigmas short of the edge at which a lane ends, before the fit moves it
 FIT_RATE = 0.07  # sigmas a step
 ANCHOR = 1e-4  # pull of each knot to where it started, so that lanes stay lanes
+ORIGIN = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ def top_speed(cell: Workcell) -> float:
     return min(nozzle.max_speed, turning, 3 * sigma / cell.control.period)
 
 
+def at_speed(cell: Workcell, share: float) -> Workcell:
+    """`cell` with an arm that moves at only this share of its commands."""
+    nozzle = cell.nozzle
+    limits = {key: share * getattr(nozzle, key) for key in ("max_speed", "max_acceleration")}
+    return cell.model_copy(update={"nozzle": nozzle.model_copy(update=limits)})
+
+
 def thinnest_coat(cell: Workcell) -> float:
     """What one pass at top speed lays, in m."""
     return cell.spray.placed_flow / (top_speed(cell) * LANE_SPACING * cell.spray.sigma)
@@ -68,8 +76,10 @@ def check_sprayable(cell: Workcell) -> None:
         )
 
 
-def plan_raster(cell: Workcell, need: NDArray, design: RasterDesign) -> Raster:
-    """A path from the origin that adds the heights `need` [rows, columns] at nominal flow."""
+def plan_raster(
+    cell: Workcell, need: NDArray, design: RasterDesign, start: tuple[float, float] = ORIGIN
+) -> Raster:
+    """A path from `start` that adds the heights `need` [rows, columns] at nominal flow."""
     need = need.astype(np.float32)
     thickness = float(need[cell.surface.mask].mean())
     passes = thickness / thinnest_coat(cell)
@@ -78,15 +88,17 @@ def plan_raster(cell: Workcell, need: NDArray, design: RasterDesign) -> Raster:
     easy, possible = (int(n / design.passes_a_coat + 0.35) for n in (ease * passes, passes))
     coats = min(max(easy, min(possible, 2), 1), design.max_coats)
     design = replace(design, headroom=min(design.headroom, max(0.9 * passes / coats, 1.0)))
-    knots, headings = _spread_knots(cell, need, *_corners(cell, coats, design.rim))
+    knots, headings = _spread_knots(cell, need, *_corners(cell, coats, design.rim, start))
     knots, volume = _fit(cell, need, knots, design)
     return Raster(knots, headings, volume, thickness / coats)
 
 
-def _corners(cell: Workcell, coats: int, rim: bool) -> tuple[NDArray, NDArray]:
+def _corners(
+    cell: Workcell, coats: int, rim: bool, first: tuple[float, float]
+) -> tuple[NDArray, NDArray]:
     """The corners [n + 1, 2] of crossed coats, and each leg's heading [n, 2, 2]."""
     sigma, size = cell.spray.sigma, np.array([cell.surface.width, cell.surface.height])
-    corners, headings = [np.zeros(2)], []
+    corners, headings = [np.array(first)], []
 
     def go(point: NDArray, along: NDArray, across: NDArray) -> None:
         corners.append(point)

@@ -29,13 +29,21 @@ class JournalledSurveyor(Surveyor):
         self._number, self._inherited = 0, self.unfinished
         self._scanned: NDArray | None = None
 
-    def hear_status(self, stamp: float, state: State, started: float, valve_open: bool) -> None:
-        self._calls.append(["status", stamp, state, started, valve_open])
-        super().hear_status(stamp, state, started, valve_open)
+    def hear_status(
+        self,
+        stamp: float,
+        state: State,
+        started: float,
+        valve_open: bool,
+        arm_speed: float = 1.0,
+        cancelled: bool = False,
+    ) -> None:
+        self._calls.append(["status", stamp, state, started, valve_open, arm_speed, cancelled])
+        super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)
 
-    def hear_pose(self, now: float, stamp: float, xy: Vector) -> None:
-        self._calls.append(["pose", now, stamp, *map(float, xy)])
-        super().hear_pose(now, stamp, xy)
+    def hear_pose(self, now: float, stamp: float, position: Vector) -> None:
+        self._calls.append(["pose", now, stamp, *map(float, position)])
+        super().hear_pose(now, stamp, position)
 
     def hear_frame(self, now: float, stamp: float, heightmap: NDArray[np.float32]) -> None:
         self._calls.append(["frame", now, stamp])
@@ -68,14 +76,14 @@ class JournalledSurveyor(Surveyor):
             self._inherited = None
         return message
 
-    def _scan(self) -> NDArray[np.float32]:
+    def _scan(self, since: float = -math.inf) -> NDArray[np.float32]:
         """It is kept whole, since its frames may have come before a recorder was listening."""
-        self._scanned = scan = super()._scan()
+        self._scanned = scan = super()._scan(since)
         return scan
 
 
 def inherited_layer(intake: Intake, cell: Workcell) -> UnfinishedLayer | None:
-    return UnfinishedLayer.unpack(messages.read_floats(intake.unfinished), cell)
+    return UnfinishedLayer.unpack(messages.read_floats(intake.unfinished), cell.surface.shape)
 
 
 def recorded_scan(intake: Intake, cell: Workcell) -> NDArray | None:
@@ -93,8 +101,21 @@ def repeat_calls(
     belief = None
     for call in _parse(intake.calls):
         match call:
+            case ["pose", float(now), float(stamp), float(x), float(y), float(z)]:
+                surveyor.hear_pose(now, stamp, np.array([x, y, z]))
+            case [
+                "status",
+                float(at),
+                str(state),
+                float(began),
+                bool(is_open),
+                float(s),
+                bool(off),
+            ]:
+                surveyor.hear_status(at, read_state(state), began, is_open, s, off)
+            # These two are of format 1.
             case ["pose", float(now), float(stamp), float(x), float(y)]:
-                surveyor.hear_pose(now, stamp, np.array([x, y]))
+                surveyor.hear_pose(now, stamp, np.array([x, y, surveyor.cell.nozzle.standoff]))
             case ["status", float(stamp), str(state), float(started), bool(valve_open)]:
                 surveyor.hear_status(stamp, read_state(state), started, valve_open)
             case ["frame", float(now), float(stamp)]:

@@ -35,11 +35,19 @@ class LateSurveyor(Surveyor):
 
     _heard = False
 
-    def hear_status(self, stamp: float, state: State, started: float, valve_open: bool) -> None:
+    def hear_status(
+        self,
+        stamp: float,
+        state: State,
+        started: float,
+        valve_open: bool,
+        arm_speed: float = 1.0,
+        cancelled: bool = False,
+    ) -> None:
         if not self._heard and started and state is not State.DONE:
             super().hear_status(stamp, State.APPROACHING, started, False)
         self._heard = True
-        super().hear_status(stamp, state, started, valve_open)
+        super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)
 
 
 class Replay:
@@ -149,7 +157,7 @@ class Replay:
         surveyor = self._surveyor
         match event:
             case events.Pose():
-                surveyor.hear_pose(event.time, event.stamp, event.position[:2])
+                surveyor.hear_pose(event.time, event.stamp, event.position)
             case events.Frame():
                 surveyor.hear_frame(event.time, event.stamp, event.heights)
             case events.Flow():

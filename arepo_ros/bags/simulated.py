@@ -16,7 +16,7 @@ from arepo_core.arrays import shorten
 from arepo_core.control.agent import Agent
 from arepo_core.control.arbiter import Arbiter
 from arepo_core.frames import FrameTree
-from arepo_core.job.states import State
+from arepo_core.job.states import Outlook, State
 from arepo_core.model import choose
 from arepo_core.workcell import Workcell
 from arepo_ros import images, messages, topics
@@ -33,7 +33,8 @@ from arepo_sim.simulator import Simulator
 
 EPOCH = 1_700_000_000.0  # s; the time of the first message
 POSE_INTERVAL, STATUS_INTERVAL = 0.02, 0.1  # s, about
-SCAN_PERIODS = 12  # of clear air, before the job and after it
+SCAN_PERIODS = 12  # of clear air, before the job
+DONE_PERIODS = 2
 
 
 def write_simulated_bag(
@@ -45,7 +46,7 @@ def write_simulated_bag(
     """
     job = SimulatedJob(folder, with_simulated_camera(cell), scenario, seed)
     try:
-        while job.periods_done < SCAN_PERIODS and job.now < EPOCH + seconds:
+        while job.periods_done < DONE_PERIODS and job.now < EPOCH + seconds:
             job.run_period()
     finally:
         job.writer.close()
@@ -61,6 +62,7 @@ class SimulatedJob:
         self.feed = CameraFeed(cell, FrameTree())
         self.renderer = Renderer(cell, seed) if self.feed.streams else None
         self.state, self.started, self.velocity = State.READY, 0.0, np.zeros(2)
+        self.outlook = Outlook()
         self.reported = State.IDLE, self.now
         self.periods = self.periods_done = 0
         cameras = [topic for side in self.feed.streams for topic in side]
@@ -87,8 +89,10 @@ class SimulatedJob:
         if self.state is not self.reported[0] or self.now - self.reported[1] > STATUS_INTERVAL:
             self.reported, started = (self.state, self.now), messages.to_time(self.started)
             status = msg.Status(
-                header=header, state=self.state, started=started, valve_open=spraying
+                header=header, state=self.state, started=started, valve_open=spraying, arm_speed=1.0
             )
+            if self.state is State.DONE:
+                status.verdict, status.reason = str(self.outlook.verdict), self.outlook.finding
             self._write(topics.STATUS, status)
             self.surveyor.hear_status(self.now, self.state, self.started, spraying)
         twist = messages.to_twist(np.append(self.velocity, 0.0), np.zeros(3))
@@ -104,7 +108,7 @@ class SimulatedJob:
         (point.x, point.y), point.z = xy.tolist(), self.cell.nozzle.standoff
         attitude.x, attitude.w = 1.0, 0.0  # facing the surface
         self._write(topics.POSE, pose)
-        self.surveyor.hear_pose(self.now, self.now, xy)
+        self.surveyor.hear_pose(self.now, self.now, np.append(xy, point.z))
 
     def _look(self) -> None:
         simulator, header = self.simulator, messages.to_header(self.now)
@@ -144,7 +148,7 @@ class SimulatedJob:
         self.now += 1e-3  # a belief comes after its frame
         self.surveyor.prepare(self.now)
         belief, outlook = self.surveyor.update(self.now)
-        header = messages.to_header(self.now)
+        header, self.outlook = messages.to_header(self.now), outlook
         self._write(contents.INTAKE, self.surveyor.intake(header))
         self.periods += 1
         if belief is None:
@@ -165,8 +169,9 @@ class SimulatedJob:
         if self.state is State.READY and self.periods >= SCAN_PERIODS:
             self.state, self.started = State.APPROACHING, self.now
         elif self.state is not State.READY and outlook.done:
-            self.state, self.velocity = State.DONE, np.zeros(2)
-            self.periods_done += 1
+            self.state = State.DONE if outlook.verdict else State.INSPECTING
+            self.velocity = shorten(to_entry, self.cell.nozzle.max_speed / 2) * outlook.blind
+            self.periods_done += self.state is State.DONE
         elif self.state is State.APPROACHING and math.hypot(*to_entry) > self.cell.spray.sigma / 5:
             speed = to_entry / (2 * self.cell.control.period)
             self.velocity = shorten(speed, self.cell.nozzle.max_speed / 2)

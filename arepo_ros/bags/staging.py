@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from arepo_core.job.scanner import MIN_SCAN_FRAMES
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import MIN_SCAN_FRAMES
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
 from arepo_ros.bags.decoding import Decoder

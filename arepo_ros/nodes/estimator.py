@@ -1,6 +1,5 @@
 """Heightmaps, poses and flow in, a belief out once a control period."""
 
-import hashlib
 import os
 import time
 from dataclasses import replace
@@ -13,6 +12,7 @@ from std_msgs.msg import Float64
 
 from arepo_core.errors import InputError
 from arepo_core.job.cadence import Cadence
+from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.workcell import Workcell
@@ -27,11 +27,10 @@ SAVE_INTERVAL = 0.5  # s
 HEAD_START = 0.01  # s for which the agents have the cores, before what only others read is sent
 
 
-def layer_file(cell: Workcell) -> Path:
-    """Where an unfinished layer outlives the graph. Each ROS domain and surface has its own."""
-    surface = hashlib.sha256(cell.surface.model_dump_json().encode()).hexdigest()[:12]
+def layer_store(cell: Workcell) -> LayerStore:
+    """Each ROS domain has its own."""
     home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser()
-    return home / "arepo" / f"layer-{os.environ.get('ROS_DOMAIN_ID') or 0}-{surface}.safetensors"
+    return LayerStore(home / "arepo", os.environ.get("ROS_DOMAIN_ID") or "0", cell)
 
 
 class Node(CellNode):
@@ -40,7 +39,8 @@ class Node(CellNode):
         method, dry_run = self.setting("method", "arepo"), self.setting("dry_run", False)
         self.saved: UnfinishedLayer | None = None
         if self.in_real_cell:
-            self.saved = UnfinishedLayer.load(layer_file(self.cell), self.cell)
+            self.store = layer_store(self.cell)
+            self.saved = self.store.load()
             self.every(SAVE_INTERVAL, self.save_layer, steady=True)
         self.surveyor = JournalledSurveyor(self.cell, method, dry_run, self.saved)
         self.poses = PoseReader(self)
@@ -77,14 +77,21 @@ class Node(CellNode):
             if not self.poses.awaits_tf:
                 self.complain(f"nozzle pose refused: {error}")
         else:
-            self.surveyor.hear_pose(now, messages.read_stamp(pose.header, now), position[:2])
+            self.surveyor.hear_pose(now, messages.read_stamp(pose.header, now), position)
 
     def on_flow(self, flow: Float64) -> None:
         self.surveyor.hear_flow(self.now(), flow.data)
 
     def on_status(self, status: Status) -> None:
         stamp, started = messages.read_time(status.header.stamp), messages.read_time(status.started)
-        self.surveyor.hear_status(stamp, State(status.state), started, status.valve_open)
+        self.surveyor.hear_status(
+            stamp,
+            State(status.state),
+            started,
+            status.valve_open,
+            status.arm_speed,
+            status.cancelled,
+        )
 
     def on_decision(self, decision: Decision) -> None:
         if not decision.outlook.problem:
@@ -92,12 +99,9 @@ class Node(CellNode):
             self.surveyor.hear_decision(stamp, decision.advance, decision.velocity)
 
     def save_layer(self) -> None:
-        layer, path = self.surveyor.unfinished, layer_file(self.cell)
         try:
-            if layer is None and self.saved is not None:
-                path.unlink(missing_ok=True)
-            elif layer is not None and layer is not self.saved:
-                layer.save(path)
+            if (layer := self.surveyor.unfinished) is not self.saved:
+                self.store.save(layer)
             self.saved = layer
         except OSError as error:
             self.complain(f"this layer could not be resumed after a restart: {error}")
@@ -105,7 +109,10 @@ class Node(CellNode):
     def health(self) -> Health:
         if self.outlook.problem:
             return Health(Level.WARN, self.outlook.problem)
-        if self.outlook.blind:
+        if self.outlook.notice:
+            self.get_logger().warning(self.outlook.notice, throttle_duration_sec=60.0)
+            return Health(Level.WARN, self.outlook.notice)
+        if self.outlook.blind and not self.outlook.done:
             return Health(Level.WARN, "dust has left the estimate too uncertain")
         values = {
             "progress": f"{self.outlook.progress:.2f}",

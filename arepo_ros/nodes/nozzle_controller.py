@@ -9,11 +9,12 @@ from arepo.msg import Decision, Status
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, String
 from std_srvs.srv import Trigger
 
 from arepo_core.errors import InputError
 from arepo_core.job.deadman import Pulse
+from arepo_core.job.inspection import Verdict
 from arepo_core.job.limits import TICK
 from arepo_core.job.states import State
 from arepo_core.job.supervisor import Supervisor
@@ -33,6 +34,7 @@ class Node(CellNode):
         super().__init__("nozzle_controller")
         self.supervisor = Supervisor(self.cell, self.setting("dry_run", False))
         self.pulse = Pulse()
+        self.camera_fault = ""
         self.poses = PoseReader(self)
         self.frame = self.arm.command_frame or messages.FRAME
         self.status = Status()
@@ -49,10 +51,12 @@ class Node(CellNode):
         self.listen_to_sensor(replace(topics.POSE, depth=2), self.on_pose)
         self.listen_to_camera(topics.HEIGHTMAP, self.on_heightmap)
         self.listen(topics.DECISION, self.on_decision)
+        self.listen(topics.CAMERA_FAULT, self.on_camera_fault)
         self.listen(topics.VETO, self.on_veto)
         self.listen(topics.STATUS, self.on_status)
         self.create_service(Trigger, "start", self.on_start)
         self.create_service(Trigger, "stop", self.on_stop)
+        self.create_service(Trigger, "cancel", self.on_cancel)
         # rclpy's first log call is slow enough to trip the watchdog: make it before any tick.
         self.get_logger().info(
             "dry run" if self.supervisor.dry_run else "nothing moves before start"
@@ -82,6 +86,9 @@ class Node(CellNode):
         else:
             self.supervisor.camera.feed(now, messages.read_stamp(image.header, now))
 
+    def on_camera_fault(self, cause: String) -> None:
+        self.camera_fault = cause.data
+
     def on_decision(self, decision: Decision) -> None:
         stamp = messages.read_time(decision.header.stamp)
         outlook = messages.read_outlook(decision.outlook)
@@ -110,10 +117,15 @@ class Node(CellNode):
         self.send()
         return response
 
+    def on_cancel(self, _request: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        response.success, response.message = True, self.supervisor.cancel()
+        self.send()
+        return response
+
     def send(self) -> None:
         now, job, servo = self.now(), self.supervisor, self.servo
         steady = time.monotonic()
-        job.interlock = self.pulse.beat(steady, now)
+        job.interlock = self.pulse.beat(steady, now) or self.camera_fault
         try:
             axes = self.poses.axes_in(self.frame, now)
         except InputError as error:
@@ -128,28 +140,35 @@ class Node(CellNode):
         if servo and servo.takes_twists:
             for_servo = messages.to_twist(*servo.units.convert(*motion))
         header = messages.to_header(now, self.frame)
-        self.link.send(header, messages.to_twist(*motion), command.valve_open, for_servo, steady)
-        self.heartbeat_out.publish(header)
+        twist = messages.to_twist(*motion)
+        if self.link.send(header, twist, command.valve_open, for_servo, steady):
+            self.pulse.note_delivery(steady)
+            self.heartbeat_out.publish(header)
         self.report(now, command.valve_open)
 
     def report(self, now: float, valve_open: bool) -> None:
         job, last = self.supervisor, self.status
+        reason = job.reason or (job.outlook.notice if job.active else "")
         age = abs(now - messages.read_time(last.header.stamp))
-        news = (job.state, job.reason, valve_open) != (last.state, last.reason, last.valve_open)
+        said = last.state, last.reason, last.valve_open, last.cancelled
+        news = (job.state, reason, valve_open, job.cancelled) != said
         if not news and age < STATUS_INTERVAL:
             return
         self.status = Status(
             header=messages.to_header(now),
             state=job.state.value,
-            reason=job.reason,
+            reason=reason,
             started=messages.to_time(job.started),
             progress=job.outlook.progress,
             valve_open=valve_open,
+            verdict=str(job.verdict),
+            cancelled=job.cancelled,
+            arm_speed=job.arm.speed,
         )
         self.own_stamps.append(self.status.header.stamp)
         self.status_out.publish(self.status)
-        if job.state != last.state:
-            self.get_logger().info(f"{job.state}: {job.reason}" if job.reason else job.state.value)
+        if (job.state, job.verdict) != (last.state, last.verdict):
+            self.get_logger().info(": ".join(filter(None, (job.state, job.verdict, reason))))
 
     def health(self) -> Health:
         job, max_speed = self.supervisor, self.cell.nozzle.max_speed
@@ -158,14 +177,16 @@ class Node(CellNode):
         values = {
             "state": job.state.value,
             "dry run": str(job.dry_run).lower(),
-            "arm speed over commanded": f"{job.response.gain:.2f}",
-            "arm lag (s)": f"{job.response.lag:.2f}",
+            "arm speed over commanded": f"{job.arm.response.gain:.2f}",
+            "arm lag (s)": f"{job.arm.response.lag:.2f}",
         }
         warning = ""
         if self.servo and self.servo.units.linear < max_speed:
             warning = f"Servo's scale.linear is below nozzle.max_speed, {max_speed:g} m/s"
-        elif not FAIR_GAIN[0] < job.response.gain < FAIR_GAIN[1]:
-            warning = f"the arm moves at {job.response.gain:.2f} times the commanded velocity"
+        elif job.verdict not in ("", Verdict.ACCEPTED) and not job.dry_run:
+            warning = f"{job.verdict}: {job.reason}"
+        elif not FAIR_GAIN[0] < job.arm.response.gain < FAIR_GAIN[1]:
+            warning = f"the arm moves at {job.arm.response.gain:.2f} times the commanded velocity"
         if warning and job.state not in LEVELS:
             self.get_logger().warning(warning, throttle_duration_sec=60.0)
             return Health(Level.WARN, warning, values)

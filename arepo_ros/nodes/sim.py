@@ -1,6 +1,7 @@
 """Stands in for the arm, the valve, the material and the dust, in real time."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,12 +18,13 @@ from arepo_ros import messages, topics
 from arepo_ros.images import to_image
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.node import CellNode
+from arepo_sim.mishaps import Mishap, TroubledCell
 from arepo_sim.scenarios import scenario_named
-from arepo_sim.simulator import Simulator
 from arepo_sim.substrates import load_scan
 
 COMMAND_TIMEOUT = 0.3  # s of silence after which the arm stops and the valve shuts
-SETTLING_TIME = 0.5  # s that dust hangs after the valve has shut
+SETTLING_TIME = 0.5  # s in which dust falls to 1/e
+CLEAR = 0.01  # share of the dust that no longer shows
 OPERATOR_INTERVAL = 0.5  # s
 SCAN_FRAMES = 10  # that the camera gets of a new panel before its job is started
 
@@ -32,15 +34,18 @@ class Node(CellNode):
         super().__init__("sim")
         if self.get_namespace() == REAL_NAMESPACE:
             raise InputError(f"the simulated cell does not run in {REAL_NAMESPACE}, the real arm's")
-        scan = self.setting("substrate", "")
-        self.simulator = Simulator(
+        scan, mishap = self.setting("substrate", ""), self.setting("mishap", "")
+        scenario = scenario_named(self.setting("scenario", "dust-1"))
+        self.simulator = TroubledCell(
             self.cell,
-            scenario_named(self.setting("scenario", "dust-1")),
+            replace(scenario, metered=True) if mishap.startswith("meter") else scenario,
             seed=self.setting("seed", 0),
             substrate=load_scan(scan, self.cell) if scan else None,
+            mishap=Mishap.parse(mishap) if mishap else None,
         )
+        self.simulator.settling = SETTLING_TIME
         self.velocity, self.valve_open = (0.0, 0.0), False
-        self.commanded_at = self.sprayed_at = -math.inf
+        self.commanded_at = -math.inf
         self.moved_at = self.now()
         self.status = Status()
         self.scan_frames = 0
@@ -77,11 +82,9 @@ class Node(CellNode):
         now = self.now()
         duration = float(np.clip(now - self.moved_at, 1e-6, self.cell.control.period))
         commanded = now - self.commanded_at < COMMAND_TIMEOUT
-        spraying = commanded and self.valve_open
-        self.simulator.move(torch.tensor([self.velocity]) * commanded, duration, spraying)
+        velocity = np.array(self.velocity) * commanded
+        self.simulator.drive(velocity, duration, commanded and self.valve_open)
         self.moved_at = now
-        if spraying:
-            self.sprayed_at = now
         return now
 
     def tick(self) -> None:
@@ -94,12 +97,11 @@ class Node(CellNode):
 
     def expose(self) -> None:
         now, simulator = self.advance(), self.simulator
-        dusty = now - self.sprayed_at < SETTLING_TIME
-        observed = (simulator.look() if dusty else simulator.scan())[0].numpy()
+        dusty, observed = simulator.dust > CLEAR, simulator.frame()
         header = messages.to_header(now)
         if self.heightmap_out:
             self.heightmap_out.publish(to_image(observed, "32FC1", header))
-        if dusty and math.isfinite(flow := float(simulator.metered_flow())):
+        if math.isfinite(flow := simulator.meter()):
             self.flow_out.publish(Float64(data=flow))
         self.scan_frames += 1
         self.truth_out.publish(
@@ -120,8 +122,10 @@ class Node(CellNode):
         state = self.status.state
         if state == Status.DONE and self.repeat and self.simulator.sprayed > 0:
             self.simulator.restart(torch.tensor([True]))
-            self.scan_frames, self.sprayed_at = 0, -math.inf
-        waiting = state in (Status.READY, Status.FAULT) or (state == Status.DONE and self.repeat)
+            self.scan_frames = 0
+        # After a mishap that was asked for, the fault is the outcome.
+        retries = state == Status.FAULT and not self.simulator.mishap.kind
+        waiting = state == Status.READY or retries or (state == Status.DONE and self.repeat)
         if waiting and self.scan_frames >= SCAN_FRAMES and self.start.service_is_ready():
             if self.request is not None:
                 self.start.remove_pending_request(self.request)

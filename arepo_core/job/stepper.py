@@ -1,0 +1,179 @@
+"""A job whose caller moves the arm a period at a time, in the Supervisor's place."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.arrays import shorten
+from arepo_core.control.arbiter import Arbiter
+from arepo_core.control.navigator import Belief
+from arepo_core.control.odometry import reckon_path
+from arepo_core.errors import InputError
+from arepo_core.job.approach import Approach
+from arepo_core.job.arm_watch import ArmWatch
+from arepo_core.job.inspection import Verdict
+from arepo_core.job.limits import Vector
+from arepo_core.job.states import Outlook, State
+from arepo_core.job.supervisor import DUST_NEVER_SETTLED, SETTLING_TIMEOUT
+from arepo_core.job.surveyor import Surveyor
+from arepo_core.job.valve import ValveLog
+from arepo_core.networks import Networks
+from arepo_core.physics import SUBSTEPS
+from arepo_core.workcell import Workcell
+
+BEGAN = 1.0  # s on the made-up clock
+INSTANT = 1e-6  # s
+POSE_INTERVAL = 0.2  # s at most; the Surveyor takes a longer silence for lost messages
+NEVER_SHUT = "the estimate has reached the target; with the valve open, nothing was inspected"
+
+
+class Stepper:
+    """`velocity` [2] m/s and `valve` hold for the coming period. Positions are [2] in m."""
+
+    belief: Belief
+
+    def __init__(
+        self,
+        cell: Workcell,
+        arbiter: Arbiter,
+        networks: Networks | None,
+        switches_valve: bool,
+        scan: NDArray,
+        position: Vector,
+    ) -> None:
+        if not switches_valve:
+            cell = cell.changed(spray={"valve_delay": 0.0})
+        self._cell, self._arbiter, self._networks = cell, arbiter, networks
+        self._switches_valve = switches_valve
+        self._surveyor, self._arm = Surveyor(cell, arbiter.method), ArmWatch(cell)
+        self._valve = ValveLog(cell.spray.valve_delay)
+        self._now = self._paused_at = BEGAN
+        self._position, self._motion, self._asked = position, *np.zeros((2, 1, 2))
+        self.velocity, self.valve, self.verdict, self.reason = np.zeros(2), False, "", ""
+        self._state = State.APPROACHING
+        self._approach: Approach | None = self._new_approach(test=True) if switches_valve else None
+        self._arm.restart(BEGAN)
+        self._arm.observe(BEGAN, BEGAN, self._in_space(position))
+        self._report(BEGAN, position)
+        self._decide(scan)
+
+    def step(self, frame: NDArray, position: Vector, flow: float) -> None:
+        """Take in the period that has passed: its last frame, and its flow in m^3/s or NaN."""
+        began, period, panel = self._now, self._cell.control.period, self._arbiter.panel
+        command, start = self.velocity[None], self._position[None]
+        path, self._motion = reckon_path(
+            panel, start, self._motion, command * self._arm.speed, position[None]
+        )
+        dt = period / SUBSTEPS
+        for step in range(1, SUBSTEPS + 1):  # the graph, too, commands no more acceleration
+            self._asked += shorten(command - self._asked, self._cell.nozzle.max_acceleration * dt)
+            self._arm.command(began + step * dt, np.append(self._asked, 0.0), dt)
+        shares = np.linspace(0, SUBSTEPS, max(SUBSTEPS, math.ceil(period / POSE_INTERVAL)) + 1)[1:]
+        xs, ys = (np.interp(shares, range(SUBSTEPS + 1), axis) for axis in path[0].T)
+        for share, *xy in zip(shares.tolist(), xs, ys, strict=True):
+            self._now = began + period * share / SUBSTEPS
+            self._report(self._now, np.array(xy))
+        self._position = position
+        self._arm.observe(self._now, self._now, self._in_space(position))
+        self._surveyor.hear_frame(self._now, self._now, frame)
+        self._surveyor.hear_flow(self._now, flow)
+        self._decide()
+
+    def _decide(self, scan: NDArray | None = None) -> None:
+        now, surveyor = self._now, self._surveyor
+        surveyor.prepare(now, scan)
+        belief, outlook = surveyor.update(now)
+        if belief is None and scan is not None:
+            raise InputError(outlook.problem)
+        self.belief = belief = belief or self.belief
+        decision = self._arbiter.consult(self._networks, belief.features, belief.course)
+        self.weights = decision.weights
+        surveyor.hear_decision(now, decision.advance, decision.velocity.astype(float))
+        if self._state is not State.FAULT:
+            self._proceed(outlook)
+        spraying = self._state is State.SPRAYING
+        self.valve = spraying and not (outlook.done or (outlook.blind and self._switches_valve))
+        self._valve.note(now, self.valve)
+        if spraying:
+            self.velocity = decision.velocity.astype(float)
+            if self._switches_valve and not self._valve.flowing(
+                now + self._cell.control.period / 2
+            ):
+                self.velocity *= 0  # nothing lands yet, or any more
+        elif self._approach:
+            rest = self._resting_point()
+            self.velocity = self._approach.velocity(outlook.entry, rest, self._arm.response.gain)[
+                :2
+            ]
+        else:
+            self.velocity = np.zeros(2)
+        self._report(now + INSTANT, self._position)
+
+    def _proceed(self, outlook: Outlook) -> None:
+        self.reason = outlook.notice
+        if outlook.done and not self._switches_valve:
+            # It steers on, since a caller who sprays on would otherwise build a mound.
+            self._state, self.verdict, self.reason = State.SPRAYING, Verdict.UNVERIFIED, NEVER_SHUT
+        elif fault := outlook.fault or outlook.problem or self._arm_fault():
+            self._state, self.verdict, self.reason, self._approach = (
+                State.FAULT,
+                "fault",
+                fault,
+                None,
+            )
+        elif outlook.verdict:
+            self._state, self._approach = State.DONE, None
+            self.verdict, self.reason = outlook.verdict, outlook.finding
+        elif self._switches_valve:
+            self._switch(outlook)
+        else:
+            self._state = State.SPRAYING
+
+    def _switch(self, outlook: Outlook) -> None:
+        """The states that the valve's shutting allows."""
+        now, approach = self._now, self._approach
+        halting = (outlook.done or outlook.blind) and self._state is not State.INSPECTING
+        if halting:
+            if self._valve.drained(now) or not self._valve.delay:
+                self._paused_at = self._paused_at if self._state is State.PAUSED else now
+                self._state = State.INSPECTING if outlook.done else State.PAUSED
+                self._approach = None
+        elif self._state is State.INSPECTING:
+            self._approach = self._new_approach() if outlook.blind else None
+        elif self._state is State.PAUSED:
+            self._arm.stall.restart(now)
+            self._state, self._approach = State.APPROACHING, self._new_approach()
+        elif approach and approach.arrived(outlook.entry, self._resting_point()):
+            self._arm.stall.restart(now)
+            if approach.tests:
+                self._arm.adopt_speed(now)
+                self._approach = self._new_approach()
+            else:
+                self._state, self._approach = State.SPRAYING, None
+
+    def _arm_fault(self) -> str:
+        now, arm, spraying = self._now, self._arm, self._state is State.SPRAYING
+        if self._state is State.PAUSED and now - self._paused_at > SETTLING_TIMEOUT:
+            return DUST_NEVER_SETTLED
+        if not (spraying or self._approach):
+            arm.stall.restart(now)
+            return ""
+        late = self._approach.complaint(now) if self._approach else ""
+        complaint = arm.complaint(now, spraying) or late
+        return complaint or (arm.adopt_speed(now) if spraying and arm.has_slowed(now) else "")
+
+    def _new_approach(self, test: bool = False) -> Approach:
+        cell = self._cell
+        return Approach(cell, self._now, self._arm.stall.step, cell.control.period, test)
+
+    def _report(self, time: float, xy: Vector) -> None:
+        flowing = self.valve or (self._state is State.SPRAYING and not self._switches_valve)
+        self._surveyor.hear_status(time, self._state, BEGAN, flowing, self._arm.speed)
+        self._surveyor.hear_pose(time, time, self._in_space(xy))
+
+    def _resting_point(self) -> Vector:
+        return self._in_space(self._position) + self._arm.response.run_on(0.0)
+
+    def _in_space(self, xy: Vector) -> Vector:
+        return np.array([xy[0], xy[1], self._cell.nozzle.standoff])

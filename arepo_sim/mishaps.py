@@ -1,0 +1,166 @@
+"""One simulated job in which something goes wrong, with a valve and with dust that settles."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from arepo_core.errors import InputError
+from arepo_core.workcell import Workcell
+from arepo_sim.scenarios import Scenario
+from arepo_sim.simulator import Simulator
+
+SETTLING = 3.0  # s in which dust falls to 1/e, once nothing is sprayed
+CREEP_TIME = 60.0  # s
+PATCH_SIDE = 0.3  # of the surface's shorter side, or more
+
+# Each kind, the range of its size, and what that size is.
+KINDS = {
+    "frozen-camera": (0, 0),
+    "flipped-frames": (0, 0),
+    "transposed-frames": (0, 0),
+    "camera-sinks": (0.06, 0.4),  # targets
+    "camera-creeps": (0.06, 0.3),  # targets, at the far corner
+    "camera-understates": (0.2, 0.5),  # share of the growth that it shows
+    "blind-patch": (0, 0),
+    "meter-at-zero": (0, 0.05),  # of the flow
+    "meter-stuck": (0, 0),
+    "meter-off-scale": (2.0, 10.0),  # times the flow
+    "dry-pump": (0, 0),
+    "weak-flow": (0.25, 0.5),  # times the flow
+    "surging-flow": (3.0, 5.0),
+    "valve-stuck-open": (0, 0),
+    "slow-arm": (0.1, 0.7),  # of the commanded speed
+    "turned-arm": (0.6, math.pi),  # rad
+    "jammed-arm": (0, 0),
+    "slab": (0, 0),
+    "hidden-slab": (0, 0),
+    "lump": (0.4, 4.0),  # targets
+    "board-in-scan": (0.4, 1.8),  # targets
+}
+
+
+@dataclass(frozen=True)
+class Mishap:
+    kind: str
+    time: float  # s after the valve first opened; 0 means from before the job
+    size: float = 0.0  # see KINDS
+    place: tuple[float, float] = (0.5, 0.5)  # of its patch, as shares of the room that it has
+
+    @classmethod
+    def parse(cls, text: str) -> "Mishap":
+        """From KIND or KIND@SECONDS, with the middle size of its kind."""
+        kind, _, when = text.partition("@")
+        if kind not in KINDS or not (when or "0").replace(".", "", 1).isdecimal():
+            raise InputError(f"a mishap is KIND or KIND@SECONDS, with one of {', '.join(KINDS)}")
+        return cls(kind, float(when or 20), sum(KINDS[kind]) / 2)
+
+    @classmethod
+    def drawn(cls, random: np.random.Generator, latest: float) -> "Mishap":
+        """Of any kind and size; one in five is there from the beginning."""
+        kind = list(KINDS)[random.integers(len(KINDS))]
+        time = random.uniform(0, latest) * (random.random() > 0.2)
+        return cls(kind, time, random.uniform(*KINDS[kind]), (random.random(), random.random()))
+
+
+class TroubledCell(Simulator):
+    """A period is one `drive`, then one `frame` and one `meter`."""
+
+    def __init__(
+        self,
+        cell: Workcell,
+        scenario: Scenario,
+        seed: int = 0,
+        mishap: Mishap | None = None,
+        substrate: NDArray | None = None,
+    ) -> None:
+        super().__init__(cell, scenario, seed=seed, substrate=substrate)
+        self.mishap = mishap or Mishap("", math.inf)
+        self.time = 0.0  # s since the valve first opened
+        self.dust = 0.0  # share of the scenario's
+        self.settling = SETTLING
+        self.foreign = torch.zeros_like(self.surface)  # m on the surface that were never sprayed
+        self._full = self._each["dropped"], self._hidden_cells, self._each["arm_speed"]
+        self._flowing, self._struck, self._share = False, False, 0.0
+        self._stuck_frame: NDArray | None = None
+        self._stuck_reading = cell.spray.flow
+        self._when_struck = self.surface
+        size = np.array([cell.surface.width, cell.surface.height])
+        side = max(PATCH_SIDE * size.min(), 3 * cell.spray.sigma)
+        left, low = (size - side) * self.mishap.place
+        x, y = self.panel.x, self.panel.y[:, None]
+        self._patch = (x > left) & (x < left + side) & (y > low) & (y < low + side)
+
+    def drive(self, velocity: NDArray, duration: float, valve: bool) -> None:
+        """Follow `velocity` [2] m/s for `duration` s, with the valve told to be as given."""
+        self.time += duration * (valve or self.time > 0)
+        kind, size = self._kind, self.mishap.size
+        if kind and not self._struck:
+            self._strike(kind)
+        if kind == "turned-arm":
+            cos, sin = math.cos(size), math.sin(size)
+            velocity = np.array([[cos, -sin], [sin, cos]]) @ velocity
+        self._each["arm_speed"] = self._full[2] * {"slow-arm": size, "jammed-arm": 0}.get(kind, 1)
+        stuck_open = kind == "valve-stuck-open" and self._flowing
+        self._flowing = (valve or stuck_open) and kind != "dry-pump"
+        share = self._flowing * (size if kind in ("weak-flow", "surging-flow") else 1)
+        self.move(np.asarray(velocity)[None], duration, share)  # type: ignore[arg-type]
+        self._share = share
+        self.dust = 1.0 if self._flowing else self.dust * math.exp(-duration / self.settling)
+
+    def first_scan(self) -> NDArray:
+        return self._as_shown(self.scan()[0].numpy())
+
+    def frame(self) -> NDArray:
+        """[rows, columns] m, NaN where unseen."""
+        self._each["dropped"] = self._full[0] * self.dust
+        self._hidden_cells = (self._full[1] * self.dust).round().long()
+        frame = self._as_shown(self.look()[0].numpy())
+        if self._kind != "frozen-camera" or self._stuck_frame is None:
+            self._stuck_frame = frame
+        return self._stuck_frame
+
+    def meter(self) -> float:
+        """m^3/s, or NaN without a meter."""
+        reading, kind = self._share * float(self.metered_flow()), self._kind
+        if kind in ("meter-at-zero", "meter-off-scale"):
+            return reading * self.mishap.size
+        if kind != "meter-stuck":
+            self._stuck_reading = reading
+        return self._stuck_reading
+
+    @property
+    def _kind(self) -> str:
+        """Of the mishap, once it has happened."""
+        return self.mishap.kind if self.time >= self.mishap.time else ""
+
+    def _strike(self, kind: str) -> None:
+        world, self._struck, self._when_struck = self.world, True, self.surface
+        if kind in ("slab", "hidden-slab"):
+            world.surface = torch.where(self._patch, world.substrate, world.surface)
+        elif kind == "lump":
+            self.foreign = self._patch * self.mishap.size * self.cell.surface.target_thickness
+            world.surface = world.surface + self.foreign
+
+    def _as_shown(self, heights: NDArray) -> NDArray:
+        surface, size, patch = self.cell.surface, self.mishap.size, self._patch.numpy()
+        if self.mishap.kind == "board-in-scan" and not self.time:
+            return heights + np.float32(size * surface.target_thickness) * patch
+        match self._kind:
+            case "flipped-frames":
+                return heights[::-1].copy()
+            case "transposed-frames":
+                return heights.T.reshape(heights.shape).copy()
+            case "camera-sinks" if self.time:
+                return heights + size * surface.target_thickness
+            case "camera-creeps":
+                tilt = (surface.x / surface.width + surface.y[:, None] / surface.height) / 2
+                crept = min((self.time - self.mishap.time) / CREEP_TIME, 1)
+                return heights + size * surface.target_thickness * crept * tilt
+            case "camera-understates":
+                return heights - (1 - size) * (self.surface - self._when_struck)[0].numpy()
+            case "blind-patch" | "hidden-slab":
+                return np.where(patch, np.float32(np.nan), heights)
+        return heights

@@ -1,0 +1,117 @@
+"""Seeded jobs through `Controller`: with random mishaps at random times, or with nothing wrong."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+
+from arepo_core import Controller, InputError, Workcell
+from arepo_core.files import shipped
+from arepo_sim.mishaps import Mishap, TroubledCell
+from arepo_sim.scenarios import BENCHMARK, MISMATCHES, SCENARIOS
+
+HEALTHY = [*(name for name in BENCHMARK if name != "surge"), *MISMATCHES]
+HEALTHY += ["clear", "clear-steady", "piston"]
+LONGEST = 1200.0  # s; a job that runs longer has no end
+
+
+@torch.inference_mode()
+def run_job(cell: Workcell, scenario, seed: int, mishap: Mishap | None, valve: bool) -> dict:
+    plant, period = TroubledCell(cell, scenario, seed, mishap), cell.control.period
+    controller, shut_at = Controller(cell, switches_valve=valve), 0.0
+    try:
+        command = controller.reset(plant.first_scan(), plant.position[0].numpy())
+        for _ in range(round(LONGEST / period)):
+            if command.done:
+                break
+            plant.drive(command.velocity, period, command.valve)
+            shut_at = plant.time if command.valve else shut_at
+            command = controller.step(plant.frame(), plant.position[0].numpy(), plant.meter())
+        verdict, reason = command.verdict or "no end", command.reason
+    except InputError as error:
+        verdict, reason = "refused", str(error)
+    layer = (plant.surface - plant.world.substrate - plant.foreign)[0].numpy()
+    error = plant.error[0].numpy()[cell.surface.mask]
+    return {
+        "seed": seed,
+        "mishap": mishap and asdict(mishap),
+        "verdict": verdict,
+        "reason": reason,
+        "shut_s": shut_at,
+        "end_s": plant.time,
+        "rrms_mm": 1e3 * float(error.std()),
+        "beyond_mm": 1e3 * float(abs(error).max() - cell.surface.tolerance),
+        "peak": float(layer.max() / cell.surface.target_thickness),
+    }
+
+
+def troubled_job(cell: Workcell, seed: int, kind: str | None) -> dict:
+    """The dust, the flow, the meter and the valve are drawn too, the easy ends included."""
+    random = np.random.default_rng(seed)
+    while (mishap := Mishap.drawn(random, 110.0)).kind != (kind or mishap.kind):
+        pass
+    dropped, plume = random.uniform(-0.2, 1.1, 2).clip(0, 1) * [0.95, 0.85]
+    name = random.choice(["steady", "dust-1", "piston"], p=[0.5, 0.35, 0.15])
+    metered = mishap.kind.startswith("meter") or random.random() < 0.4
+    scenario = replace(SCENARIOS[name], dropped=dropped, plume=plume, metered=metered)
+    valve = bool(random.random() < 0.8)
+    conditions = f"{name}, {dropped:.2f}, {plume:.2f}, meter {metered}, valve {valve}"
+    return run_job(cell, scenario, seed, mishap, valve) | {"group": mishap.kind, "in": conditions}
+
+
+def healthy_job(cell: Workcell, seed: int, name: str | None) -> dict:
+    name = name or HEALTHY[seed % len(HEALTHY)]
+    return run_job(cell, SCENARIOS[name], seed, None, seed % 3 > 0) | {"group": name}
+
+
+def summarise(jobs: list[dict]) -> None:
+    print("| Kind | Jobs | Outcomes | Fault after (median, worst), s | Highest place, targets |")
+    print("|---|---|---|---|---|")
+    for group in sorted({job["group"] for job in jobs}):
+        some = [job for job in jobs if job["group"] == group]
+        counts = Counter(job["verdict"] for job in some)
+        outcomes = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+        faults = [job for job in some if job["verdict"] == "fault" and job["mishap"]]
+        delays = [job["shut_s"] - job["mishap"]["time"] for job in faults]
+        after = f"{np.median(delays):.1f}, {max(delays):.1f}" if delays else ""
+        peak = max(job["peak"] for job in some)
+        print(f"| `{group}` | {len(some)} | {outcomes} | {after} | {peak:.2f} |")
+    accepted = [job["beyond_mm"] for job in jobs if job["verdict"] == "accepted"]
+    print(f"\n{dict(Counter(job['verdict'] for job in jobs))}")
+    print(f"The worst accepted cell lies {max(accepted, default=np.nan):.2f} mm beyond tolerance.")
+
+
+def main(
+    jobs: int = 500,
+    first_seed: int = 0,
+    healthy: bool = False,
+    only: str | None = None,
+    workcell: Path | None = None,
+    log: Path = Path("runs/mishaps.jsonl"),
+) -> None:
+    """Args:
+    jobs: How many.
+    first_seed: Each job takes the next seed.
+    healthy: Count false alarms, in the scenarios in which nothing goes wrong.
+    only: One kind of mishap, or with --healthy one scenario.
+    workcell: By default the benchmark panel.
+    log: Gets a line for each job. Jobs that it holds already are counted, and not run again.
+    """
+    torch.set_num_threads(1)
+    cell = Workcell.load(workcell or shipped("config/panel.yaml"))
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a+") as file:
+        file.seek(0)
+        done = [json.loads(line) for line in file]
+        for seed in sorted({*range(first_seed, first_seed + jobs)} - {job["seed"] for job in done}):
+            done.append((healthy_job if healthy else troubled_job)(cell, seed, only))
+            print(json.dumps(done[-1]), file=file, flush=True)
+    summarise(done)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
