@@ -19,6 +19,7 @@ from camera_drivers import (
 from domains import own_ros
 from plant import Peer
 from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import String
 from tf2_msgs.msg import TFMessage
 
 from arepo_core import Controller, InputError, Workcell
@@ -184,6 +185,30 @@ def test_placement_follows_tf_across_a_clock_that_jumps_back(tmp_path):
     assert feed.moved_at == 3.0
     with pytest.raises(InputError, match=r"5\.0 s from"):
         shoot(feed, REALSENSE, 8.0)
+
+
+@pytest.mark.parametrize("cause", ["TF has moved", "camera.max_drift"])
+def test_the_node_says_when_its_camera_cannot_be_trusted(tmp_path, cause):
+    workcell = REALSENSE.workcell(tmp_path, "depth")
+    workcell.write_text(workcell.read_text() + "  max_drift: 0.002\n")
+    with own_ros("__ns:=/arepo", workcell=workcell):
+        peer, said, node = Peer("/arepo"), [], perception.Node()
+        peer.create_subscription(String, "camera/fault", lambda it: said.append(it.data), 10)
+        peer.spinner.add_node(node)
+        node.feed.add_info(0, REALSENSE.info("depth"))
+
+        def show(lift, sinking):
+            where = np.add(POSITION, [0, 0, lift])
+            pose = transform("work_surface", REALSENSE.frame, where, ATTITUDE)
+            add_transforms(node.feed.frames, TFMessage(transforms=[pose]), static=True)
+            node.on_image(0, REALSENSE.image("depth", 1, REALSENSE.picture("depth") - sinking))
+
+        for _ in range(10):
+            show(0, 0)
+        peer.wait_for(lambda: len(said) > 1)
+        assert not any(said)
+        peer.create_timer(0.1, lambda: show(0.01, 0) if "TF" in cause else show(0, 0.004))
+        peer.wait_for(lambda: cause in said[-1])
 
 
 def test_a_simulated_camera_places_itself_and_keeps_off_the_real_topics(tmp_path, monkeypatch):

@@ -1,17 +1,30 @@
 """`arepo doctor` on a sound mock cell, and on cells with the usual slips."""
 
 import json
+import re
 import subprocess
+import time
 
 import numpy as np
 import pytest
 from arepo.msg import Status
-from camera_drivers import ATTITUDE, LATCHED, OAK, POSITION, REALSENSE, true_heights
+from camera_drivers import (
+    ATTITUDE,
+    LATCHED,
+    OAK,
+    POSITION,
+    REALSENSE,
+    Driver,
+    transform,
+    true_heights,
+)
 from domains import next_domain, own_ros
 from geometry_msgs.msg import Twist
 from mock_servo import MockServo
 from plant import AREPO, WALL, WORKCELL, Peer, Plant, ros, running
+from scipy.spatial.transform import Rotation
 from std_msgs.msg import Bool, Float64
+from tf2_msgs.msg import TFMessage
 
 from arepo_cli.main import main
 from arepo_core import Workcell
@@ -119,6 +132,41 @@ def test_slips_of_the_arm_and_a_fault_of_the_graph_are_named(tmp_path):
         fault = Status(state=Status.FAULT, reason="the arm stalled")
         plant.create_publisher(Status, "status", LATCHED).publish(fault)
         expect(plant, "error", "behind the layer", "QoS", "cubic metres", "fault: the arm stalled")
+
+
+def test_what_start_would_refuse_is_an_error(tmp_path):
+    with cell_with(write(tmp_path, WORKCELL)):
+        plant = Plant()
+        plant.surface = plant.surface + 0.3 * ((plant.x < 0.48) & (plant.y < 0.32))
+        plant.attitude = Rotation.from_euler("x", np.pi - 0.3)
+        plant.create_publisher(Float64, "spray/flow", LATCHED).publish(Float64(data=48.0))
+        listener = expect(plant, "error", "mm proud", "turned 0.30 rad", "would suit L/min")
+        assert [f for f in check_live(listener) if re.search(r"relief is -\d.* to 30\d", f.found)]
+
+
+def test_a_surface_that_tf_gives_twice_is_an_error(tmp_path):
+    with cell_with(write(tmp_path, WORKCELL)):
+        plant = Plant(mount=(Rotation.from_euler("z", np.pi), np.zeros(3)))
+        out = plant.create_publisher(TFMessage, "/tf", 1)
+
+        def contradict():
+            pose = (0, 0, 0.08), Rotation.identity(), time.time()
+            out.publish(TFMessage(transforms=[transform("base_link", "work_surface", *pose)]))
+
+        plant.create_timer(0.1, contradict)
+        expect(plant, "error", "cannot be used: /tf and /tf_static give 'work_surface' 80 mm")
+
+
+def test_a_frozen_camera_and_its_shifted_rows_are_named(tmp_path):
+    class Knocked(Driver):
+        def picture(self, stream):
+            return np.roll(super().picture(stream), 2 * (stream == "right"), axis=0)
+
+    with cell_with(OAK.workcell(tmp_path, "stereo")):
+        peer = Peer("/oak")
+        Knocked(**vars(OAK)).start(peer, "stereo")
+        listener = expect(peer, "error", "/oak/left/image_rect repeats one frame")
+        assert [f for f in check_live(listener) if "rows lie 2.0 px below" in f.found]
 
 
 def test_an_unstamped_twist_is_named(tmp_path):

@@ -25,7 +25,7 @@ MIN_RETRIED = 0.003  # share of the patches for which another pass is worth its 
 MAX_MISFIT = 5  # times the frame's median
 BATCH = 512  # windows at a time, so that their samples stay in the cache
 WIDENING = 2.0  # of a window's side, where the texture is faint
-MIN_FAINT = 0.2  # share of the matches; if fewer are faint, the texture is not the cause
+MIN_FAINT = 0.35  # share of the matches; if fewer are faint, the texture is not the cause
 
 
 class Span(NamedTuple):

@@ -3,8 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
+
+import numpy as np
 
 from arepo_core.errors import InputError
+from arepo_core.job.attitude import aim_complaint
 from arepo_core.job.limits import Limits
 from arepo_core.job.pose import to_surface
 from arepo_core.job.servo import halt_reason
@@ -15,8 +19,8 @@ from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.doctor.streams import check_receiver, check_source, check_timing
 
 POSE_RATE = 20.0  # Hz
-MAX_LEAN = 30.0  # degrees between the pose's z axis and the surface's normal
 MAX_METER_RATIO = 10.0  # of a reading to spray.flow; litres for cubic metres are far beyond it
+OTHER_UNITS = {"L/s": 1e3, "m^3/h": 3600.0, "L/min": 6e4, "L/h": 3.6e6}  # in one m^3/s
 
 
 def check_arm(listener: Listener) -> Iterator[Finding]:
@@ -33,19 +37,33 @@ def check_arm(listener: Listener) -> Iterator[Finding]:
     fix = "start the node that switches the valve; a dry run needs none"
     yield from check_receiver(listener, topics.VALVE, "valve", fix)
     if listener.flow.latest:
-        reading, nominal = listener.flow.latest[-1].data, listener.cell.spray.flow
-        found = f"the meter reads {reading:.3g} m^3/s, and spray.flow is {nominal:.3g}"
-        if abs(reading) > MAX_METER_RATIO * nominal:
-            yield Finding("error", "flow", found, "publish cubic metres a second")
-        else:
-            yield Finding("ok", "flow", found)
+        yield _check_meter(listener)
+    for frame, conflict in listener.frames.conflicts(listener.ended_at).items():
+        # Any other frame is an error only to the check that has to look through it.
+        level: Literal["error", "warning"] = "error" if frame == messages.FRAME else "warning"
+        yield Finding(level, "frames", conflict, "leave one account of it")
+
+
+def _check_meter(listener: Listener) -> Finding:
+    nominal = listener.cell.spray.flow
+    readings = np.array([message.data for message in listener.flow.latest])
+    reading = readings[np.abs(readings).argmax()]  # NaN, if any is
+    found = f"the meter reads {reading:.3g} m^3/s, and spray.flow is {nominal:.3g}"
+    if not math.isfinite(reading):
+        return Finding("error", "flow", found, "mend the meter, or stop its driver")
+    if abs(reading) <= MAX_METER_RATIO * nominal:
+        return Finding("ok", "flow", found)
+    for unit, factor in OTHER_UNITS.items():
+        if 0.5 < reading / factor / nominal < 1.8:
+            found += f"; that would suit {unit}"
+    return Finding("error", "flow", found, "publish cubic metres a second")
 
 
 def _check_frames(listener: Listener) -> Iterator[Finding]:
-    cell, message, now = listener.cell, listener.pose.latest[-1], listener.now()
+    cell = listener.cell
     try:
-        pose = messages.read_pose(message, listener.frames, now)
-        to_surface(listener.frames, cell.arm.command_frame or messages.FRAME, now)
+        pose = listener.nozzle()
+        to_surface(listener.frames, cell.arm.command_frame or messages.FRAME, listener.ended_at)
     except InputError as error:
         fix = "poses must be finite, and TF must connect their frame to work_surface"
         yield Finding("error", "frames", f"the pose cannot be used: {error}", fix)
@@ -63,11 +81,9 @@ def _check_frames(listener: Listener) -> Iterator[Finding]:
     if pose.attitude is None:
         found = "the pose has no orientation, so the nozzle's attitude is not held"
         yield Finding("warning", "frames", found, "fill it in")
-        return
-    lean = math.degrees(math.acos(min(abs(pose.attitude[2, 2]), 1)))
-    if lean > MAX_LEAN:
-        found = f"the pose's z axis is {lean:.0f} degrees off the surface's normal"
-        yield Finding("warning", "frames", found, "aim the nozzle: a job keeps its attitude")
+    if complaint := aim_complaint(cell, pose.attitude):
+        found, _, fix = complaint.partition("; ")
+        yield Finding("error", "frames", found, fix)
 
 
 def _check_servo(listener: Listener, status: Stream) -> Iterator[Finding]:

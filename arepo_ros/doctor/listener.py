@@ -12,6 +12,8 @@ from rclpy.client import Client
 from rclpy.executors import Executor
 from rclpy.task import Future
 
+from arepo_core.errors import InputError
+from arepo_core.job.pose import NozzlePose
 from arepo_ros import messages, topics
 from arepo_ros.camera_feed import camera_streams
 from arepo_ros.network import REAL_NAMESPACE
@@ -56,7 +58,7 @@ class Listener(CellNode):
                 GetParameters, f"{servo}/get_parameters"
             )
             self.every(0.5, self.ask_servo, steady=True)
-        self.ended = 0.0
+        self.ended = self.ended_at = 0.0  # s, on the steady clock and on that of the nodes
 
     def tap(self, topic: Topic) -> Stream:
         stream = Stream(self.resolve_topic_name(topic.name), topic.type)
@@ -92,3 +94,10 @@ class Listener(CellNode):
         self.ended = time.monotonic() + seconds
         while time.monotonic() < self.ended:
             executor.spin_once(0.05)
+        self.ended_at = self.now()
+
+    def nozzle(self) -> NozzlePose:
+        """Where it was last. Raises InputError if that is not known."""
+        if not self.pose.latest:
+            raise InputError("none has come")
+        return messages.read_pose(self.pose.latest[-1], self.frames, self.ended_at)
