@@ -8,6 +8,8 @@ from arepo_core.perception.islands import CLIFF_NOISES
 from arepo_core.perception.patches import PatchGrid, Search
 
 WIDE_PERIOD = 0.7  # s between searches of the camera's whole reach
+DUSTY_PERIOD = 3.0  # s between them in dust, where they find little
+FLICKER = 0.2  # share of the patches that come and go between two frames; more means dust
 STILL_FRAMES = 4  # in a row at one height, which no puff manages
 
 
@@ -25,11 +27,11 @@ class Lookout:
         self._last: Floats | None = None  # m, in the frame before
         self._rumours: Floats = np.full(count, np.nan)  # m, found there but not believed
         self._still = np.zeros(count, int)  # frames in a row at one height
-        self._swept_at = -np.inf
+        self._swept_at, self._dusty = -np.inf, False
 
     def search(self, time: float) -> Search:
         """For the frame taken at `time` s."""
-        wide = abs(time - self._swept_at) >= WIDE_PERIOD
+        wide = abs(time - self._swept_at) >= (DUSTY_PERIOD if self._dusty else WIDE_PERIOD)
         if wide:
             self._swept_at = time
         expected = np.where(np.isnan(self._rumours), self._followed, self._rumours)
@@ -40,7 +42,9 @@ class Lookout:
         heights, cell, (low, high) = planes[:, 0], self.grid.cell, self.grid.usual
         noise = CLIFF_NOISES * cell.camera.noise
         # The first frame has nothing to go by, and a job begins in clear air.
-        change = np.abs(heights - (heights if self._last is None else self._last))
+        last = heights if self._last is None else self._last
+        change = np.abs(heights - last)
+        self._dusty = bool(np.mean(np.isnan(heights) != np.isnan(last)) > FLICKER)
         again = change < max(cell.surface.target_thickness / 2, noise)
         believed = again | (np.abs(heights - self._followed) < self.grid.band)
         # Dust may hang at the usual heights over a hollow, but never lies behind the surface.
