@@ -28,11 +28,14 @@ from tf2_msgs.msg import TFMessage
 
 from arepo_cli.main import main
 from arepo_core import Workcell
+from arepo_core.control.resumption import Bookmark
+from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.perception.offline import map_depth_file, map_stereo_files
 from arepo_ros.doctor.examination import check_live, check_model
 from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import check_timing
+from arepo_ros.nodes.estimator import layer_store
 
 
 def cell_with(workcell):
@@ -142,6 +145,17 @@ def test_what_start_would_refuse_is_an_error(tmp_path):
         plant.create_publisher(Float64, "spray/flow", LATCHED).publish(Float64(data=48.0))
         listener = expect(plant, "error", "mm proud", "turned 0.30 rad", "would suit L/min")
         assert [f for f in check_live(listener) if re.search(r"relief is -\d.* to 30\d", f.found)]
+
+
+def test_an_unfinished_layer_that_has_changed_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROS_HOME", str(tmp_path))
+    with cell_with(workcell := write(tmp_path, WORKCELL)):
+        plant = Plant()
+        bare = plant.substrate.astype(np.float32)
+        mark = Bookmark(bare, 0.03 - bare, 0.5, np.isfinite(bare), 1.0, (0.0, 0.0))
+        layer_store(Workcell.load(workcell)).save(UnfinishedLayer(mark, bare + 0.015))
+        plant.surface = bare + 0.023
+        expect(plant, "error", "the unfinished layer has changed by +8 mm")
 
 
 def test_a_surface_that_tf_gives_twice_is_an_error(tmp_path):

@@ -13,6 +13,7 @@ from arepo_core.perception.patches import Heightmap
 from arepo_core.workcell import Workcell
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener
+from arepo_ros.nodes.estimator import layer_store
 
 LEAST_SEEN, WELL_SEEN = 0.25, 0.8  # shares of the surface, in clear air
 
@@ -31,13 +32,26 @@ def check_view(listener: Listener, heightmaps: list[Heightmap]) -> Iterator[Find
     yield from _check_sight(cell, heights)
     if np.isnan(frames).all():
         return
-    if complaint := objection(cell, _typical(frames), np.append(nozzle[:2], arm_z)):
+    if complaint := _refusal(listener, _typical(frames), np.append(nozzle[:2], arm_z)):
         found, _, fix = complaint.partition("; ")
         yield Finding("error", "surface", found, fix)
     if np.isfinite(heights).any():
         relief = 1e3 * _typical(heights)
         found = f"its relief is {np.nanmin(relief):.1f} to {np.nanmax(relief):.1f} mm"
         yield Finding("ok", "surface", f"{found}, {np.nanstd(relief):.1f} mm rms")
+
+
+def _refusal(listener: Listener, scan: NDArray, nozzle: NDArray) -> str:
+    """What `start` would say to `scan`. A running graph speaks for its own unfinished layer."""
+    cell = listener.cell
+    if (complaint := objection(cell, scan, nozzle)) or listener.status.latest:
+        return complaint
+    try:
+        if layer := layer_store(cell).load():
+            layer.matches(cell, without_arm(cell, scan, nozzle[2]))
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 def _typical(frames: NDArray) -> NDArray:
