@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief
+from arepo_core.evidence.noise import Repeats
 from arepo_core.job.inspection import WATCH_TIME, Inspection
+from arepo_core.job.site import without_arm
 from arepo_core.workcell import Workcell
 from arepo_sim.report_data import Account, JobRecord, Snapshot, Timeline, Truth, Usage
 from arepo_sim.report_waste import Ledger
@@ -38,10 +40,11 @@ class JobLog:
         self._latest: Snapshot | None = None
         self._count, self._stride = 0, 1
         self._beliefs, self._decisions, self._agents = array("f"), array("f"), 0
-        self._xy = (math.nan, math.nan)
+        self._xy, self._z = (math.nan, math.nan), cell.nozzle.standoff
         self._path: list[tuple[float, float]] = []
         self._unseen = np.full(cell.surface.shape, np.nan)
         self._first_scan, self._frame_stamp = self._unseen, math.nan
+        self._repeats, self._noisy = Repeats(), False
         self._inspect_from(math.inf)
         self._hidden = np.zeros(3)  # sums of the two shares, and the count of frames
         self._ledger = Ledger(cell)
@@ -76,7 +79,9 @@ class JobLog:
     def note_scan(self, frames: Sequence[NDArray], planned_from: NDArray | None = None) -> None:
         """The substrate. `frames` fill the gaps in the scan that the job was `planned_from`."""
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of unseen cells
-            scan = np.nanmedian([self._unseen, *map(self._surface_in, frames)], axis=0)
+            views = np.array([self._unseen, *map(self._surface_in, frames)])
+            scan = np.nanmedian(views, axis=0)
+            self._noisy = bool(np.nanmedian(np.nanmax(views, 0) - np.nanmin(views, 0)) > 0)
         planned = self._unseen if planned_from is None else self._surface_in(planned_from)
         self._first_scan = np.where(np.isnan(planned), scan, planned)
 
@@ -87,9 +92,11 @@ class JobLog:
     def note_fault(self, time: float, reason: str) -> None:
         self._faults.append((time, reason))
 
-    def note_pose(self, time: float, xy: tuple[float, float]) -> None:
+    def note_pose(self, time: float, position: Sequence[float]) -> None:
+        """`position` is [3] m."""
         self._spray_until(time)
-        self._xy = xy
+        self._xy = xy = position[0], position[1]
+        self._z = position[2]
         step = PATH_STEP * self.cell.spray.sigma * 2 ** (len(self._path) // MAX_PATH_POINTS)
         if self.spraying and not (self._path and math.dist(xy, self._path[-1]) < step):
             self._path.append(xy)
@@ -106,7 +113,9 @@ class JobLog:
             self._truth = truth
 
     def note_frame(self, stamp: float, heights: NDArray) -> None:
-        heights = self._surface_in(heights)
+        # A repeat is no new evidence, but a simulated camera without noise may send nothing else.
+        repeat = stamp == self._frame_stamp or (self._noisy and self._repeats.is_repeat(heights))
+        self._frame_stamp, heights = stamp, self._surface_in(heights)
         if self.has_sprayed and self.watches(stamp):
             self._ledger.see(heights)
         if self.spraying:
@@ -115,12 +124,11 @@ class JobLog:
             nearer = int((1 - FAR_SHARE) * len(distance))
             afar = np.argpartition(distance, nearer)[nearer:]
             self._hidden += hidden.mean(), hidden[afar].mean(), 1
-        elif stamp != self._frame_stamp:  # a repeat is no new evidence
+        elif not repeat:
             counted = self._inspection.frames
             self._inspection.add(stamp, heights)
             if self._inspection.frames > counted:  # so it is still this job's panel
                 self._truth = self._newest_truth
-        self._frame_stamp = stamp
 
     def note_decision(self, weights: NDArray, difference: float, latency: float) -> None:
         """One for each belief that was noted with the valve open, in their order and at leisure.
@@ -211,7 +219,4 @@ class JobLog:
         return self._ledger.usage(self._inspection.heights, self._inspection.substrate)
 
     def _surface_in(self, heights: NDArray) -> NDArray:
-        """What reaches the nozzle's height may be the arm."""
-        return np.where(
-            np.isfinite(heights) & (heights < self.cell.nozzle.standoff), heights, np.nan
-        )
+        return without_arm(self.cell, heights, self._z)

@@ -69,6 +69,16 @@ def test_a_slab_that_falls_out_of_sight_is_not_accepted(judge):
     assert "x = 0.26 m, y = 0.26 m" in result["reason"]
 
 
+def test_a_camera_that_freezes_after_one_clear_frame_verifies_nothing(judge, good):
+    frames = [it for topic, _, it in good.messages if topic == "heightmap"]
+    late = {id(it) for it in frames if it.header.stamp.sec >= EPOCH + SECONDS + 2}
+    frozen = [
+        (topic, ns, replace(it, data=frames[-1].data) if id(it) in late else it)
+        for topic, ns, it in good.messages
+    ]
+    assert outcome(judge(frozen)) == ("unverified", True)
+
+
 def test_the_controllers_last_word_on_each_job_counts(judge):
     job = Painting("ready").spray().finish().enter("done", verdict="unverified", reason="moved")
     job.heights[:] = 0

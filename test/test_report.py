@@ -39,7 +39,7 @@ def sprayed(estimate, frames=(), cell=CELL, seconds=100, substrate=FLAT):
     log.note_scan([substrate])
     log.note_valve(1.0, True)
     for step in range(1, seconds + 1):
-        log.note_pose(1.0 + step, (0.8, 1.6 * step / seconds))
+        log.note_pose(1.0 + step, (0.8, 1.6 * step / seconds, cell.nozzle.standoff))
         believe(log, 1.0 + step, estimate * step / seconds)
     log.note_valve(1.0 + seconds, False)
     for number, frame in enumerate(frames):

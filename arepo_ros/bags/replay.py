@@ -113,7 +113,7 @@ class Replay:
                 if log.spraying and event.time - self._posed_at > GAP:
                     self._warn("poses are missing while the valve is open: the estimate may be off")
                 self._posed_at = event.time
-                log.note_pose(event.time, (event.position[0], event.position[1]))
+                log.note_pose(event.time, event.position.tolist())
             case events.Frame():
                 log.note_frame(event.stamp, event.heights)
                 self._frames.append(event)
