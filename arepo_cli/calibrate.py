@@ -9,6 +9,10 @@ PLACEMENTS = {
     "corner": "by the given corner",
     "centre": "in the image's centre, as no whole rectangle is in view (see --corner)",
 }
+BORDERS = {
+    True: "kept, so that a job notices if the camera has moved",
+    False: "no ground beyond the overspray is in view, so a moved camera will go unnoticed",
+}
 
 
 def calibrate(
@@ -42,6 +46,7 @@ def calibrate(
         pumped_flow: What left the nozzle, in m^3/s. Rebound can be fitted only with this.
         json: Print the figures as one JSON object.
     """
+    from arepo_core.calibration.agreement import check_spray
     from arepo_core.calibration.footprint import fit_deposit, fit_spray
     from arepo_core.calibration.offline import read_scan, scan_heights
     from arepo_core.calibration.workcell_file import with_settings, write_workcell
@@ -65,11 +70,13 @@ def calibrate(
     if scan:
         from arepo_core.calibration.surface import locate_surface  # Open3D is slow to import
 
-        found = locate_surface(cell, cameras, read_scan(scan, cameras, "--scan"), corner, along)
+        images = read_scan(scan, cameras, "--scan")
+        found = locate_surface(cell, cameras, images, corner, along, must_agree=True)
         settings |= found.settings
         cell = with_settings(cell, settings)
         figures |= settings["surface"] | settings["camera"]
         figures |= {
+            "reference": found.reference is not None,
             "placed_by": found.placed_by,
             "seen_percent": 100 * found.seen,
             "relief_mm": 1000 * found.relief,
@@ -78,6 +85,7 @@ def calibrate(
             f"surface: {found.size[0]:g} x {found.size[1]:g} m, {PLACEMENTS[found.placed_by]}; "
             f"{found.seen:.0%} seen, {1000 * found.relief:.1f} mm rms off its plane",
             f"camera: position {figures['position']}, orientation {figures['orientation']}",
+            f"border: {BORDERS[figures['reference']]}",
         ]
     if duration is not None:
         bare = scan_heights(cell, before or scan, cameras, "--before")
@@ -85,6 +93,7 @@ def calibrate(
             cell.surface, bare, scan_heights(cell, after, cameras, "--after"), line
         )
         spray = fit_spray(deposit, duration, pumped_flow, cell.spray.rebound)
+        check_spray(cell, deposit, spray, metered=pumped_flow is not None)
         fitted = spray.model_dump(exclude_unset=True)
         settings["spray"] = {key: float(f"{value:.4g}") for key, value in fitted.items()}
         figures |= settings["spray"] | {

@@ -20,6 +20,7 @@ from pydantic import (
 
 from arepo_core.errors import InputError, describe
 from arepo_core.files import plain_yaml, read_yaml
+from arepo_core.packed_heights import unpack
 from arepo_core.typed_text import as_meant
 
 MAX_CELLS = 250_000
@@ -189,25 +190,59 @@ class CameraTopics(Section):
         return self
 
 
+def _unit(xyzw: tuple[float, ...]) -> tuple[float, ...]:
+    if abs(math.hypot(*xyzw) - 1) > 0.02:
+        raise ValueError("must be a unit quaternion [x, y, z, w]")
+    return xyzw
+
+
+Quaternion = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_unit)]
+CellCount = Annotated[int, Field(gt=0, le=2000)]
+
+
+class Reference(Section):
+    """The ground around the surface as calibration saw it, and the pose that it was seen from."""
+
+    version: Literal[1] = 1
+    position: tuple[Number, Number, Number]
+    orientation: Quaternion
+    pitch: Annotated[Number, Field(ge=1e-4, le=10)]  # m; the cells' edges are its multiples
+    first: tuple[int, int]  # x and y of the lowest corner, in pitches
+    shape: tuple[CellCount, CellCount]  # rows and columns
+    heights: Annotated[str, Field(repr=False)]  # see packed_heights.py
+
+    @property
+    def grid(self) -> NDArray[np.float64]:
+        """[rows, columns] in m, NaN where nothing was seen."""
+        return unpack(self.heights, self.shape)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            unpack(self.heights, self.shape)
+        except ValueError:
+            raise ValueError("its heights are damaged; delete it, and calibrate again") from None
+        return self
+
+
 class Camera(Section):
     input: Annotated[Literal["stereo", "depth", "heightmap"], AnyCase] = "stereo"
     noise: Positive = 0.001  # m, of one cell in one frame
     height_range: tuple[Number, Number] | None = None  # m; what can be surface
     position: tuple[Number, Number, Number] | None = None  # m; left optical frame
-    orientation: tuple[Number, Number, Number, Number] | None = None  # x, y, z, w
+    orientation: Quaternion | None = None  # x, y, z, w
     rectified: bool = True  # false: the images are raw, and K, D and R apply
     # m; replaces Tx
     baseline: Annotated[Number, Field(ge=MIN_BASELINE, le=MAX_BASELINE)] | None = None
     border: Positive | None = None  # m from the surface's edges to where no spray lands
     max_drift: Positive = 0.01  # m; more is reported as a fault of the camera
     topics: CameraTopics = CameraTopics()
+    reference: Reference | None = None  # written by calibration
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.position is None) != (self.orientation is None):
             raise ValueError("give both position and orientation, or neither")
-        if self.orientation and abs(math.hypot(*self.orientation) - 1) > 0.02:
-            raise ValueError("orientation must be a unit quaternion [x, y, z, w]")
         if self.height_range and self.height_range[0] >= self.height_range[1]:
             raise ValueError("height_range must be [lowest, highest]")
         named = {"stereo": self.topics.left, "depth": self.topics.depth}

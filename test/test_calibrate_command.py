@@ -28,6 +28,8 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "cell.yaml").write_text(TEXT)
     np.save("before.npy", FLAT)
     np.save("after.npy", deposit(sigma=0.08, volume=0.003))
+    np.save("tall.npy", deposit(sigma=0.08, volume=0.06))
+    np.save("narrow.npy", deposit(sigma=0.04, volume=0.002))
     np.save("integers.npy", FLAT.astype(int))
     return tmp_path
 
@@ -73,6 +75,11 @@ def test_only_the_fitted_values_change_in_the_file(folder, capsys):
         ("--scan before.npy", "calibration"),
         (f"{SPRAY} --corner 1 2", "--scan"),
         (f"{SPRAY} --pumped-flow 7.2", "unit"),
+        (f"{SPRAY} --pumped-flow 0.006", "cannot explain"),
+        (f"{SPRAY}000", "in seconds"),
+        (f"{SPRAY}e-2", "in seconds"),
+        ("--before before.npy --after tall.npy --duration 40", "cannot come from a nozzle"),
+        ("--before before.npy --after narrow.npy --duration 2", "spray.sigma"),
         (f"{SPRAY} --out absent/cell.yaml", "cannot write"),
         (f"{SPRAY} --out before.npy", "not a workcell"),
     ],

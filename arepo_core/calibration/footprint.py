@@ -10,6 +10,7 @@ from scipy.special import gamma
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Floats
+from arepo_core.perception.drift_fit import cell_noise
 from arepo_core.workcell import Spray, Surface
 
 MIN_SIGNAL = 8  # the deposit's peak, in standard deviations of the noise
@@ -18,6 +19,7 @@ MIN_ON_SURFACE, MIN_SEEN = 0.95, 0.6  # shares of the deposit's volume
 MAX_MISFIT = 0.12  # rms over the deposit, as a share of its peak
 MAX_OVALITY = 1.7
 MAX_EXCESS = 1.1  # placed over pumped flow; the rest is put down to errors of measurement
+MAX_REBOUND = 0.6  # dry mix overhead loses about half
 MAX_SAMPLES, LINE_POINTS = 3000, 48
 
 
@@ -97,10 +99,10 @@ def fit_spray(deposit: Deposit, duration: float, pumped: float | None, rebound: 
     placed = deposit.volume / duration
     if pumped is None:
         return Spray(sigma=deposit.sigma, flow=placed / (1 - rebound), rebound=rebound)
-    if not 0.1 * pumped <= placed <= MAX_EXCESS * pumped:
+    if not (1 - MAX_REBOUND) * pumped <= placed <= MAX_EXCESS * pumped:
         raise InputError(
             f"{placed:.3g} m^3/s stayed on the surface, which a pumped flow of {pumped:g} m^3/s "
-            "cannot explain; check its unit and the duration"
+            "cannot explain; check its unit and the duration, or leave it out"
         )
     return Spray(sigma=deposit.sigma, flow=max(pumped, placed), rebound=max(1 - placed / pumped, 0))
 
@@ -125,9 +127,7 @@ def _difference(surface: Surface, before: Floats, after: Floats) -> Floats:
 
 def _find_core(rise: Floats) -> tuple[NDArray[np.bool_], float, float]:
     """The cells above half the deposit's height, that height, and one cell's noise, in m."""
-    steps = np.concatenate([np.diff(rise, 2, axis).ravel() for axis in (0, 1)])
-    steps = np.abs(steps[np.isfinite(steps)])
-    noise = 1.48 * float(np.median(steps)) / np.sqrt(6) if steps.size else 0.0
+    noise = cell_noise(rise)
     nearest = ndimage.distance_transform_edt(
         np.isnan(rise), return_distances=False, return_indices=True
     )

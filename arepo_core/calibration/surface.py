@@ -1,7 +1,7 @@
 """Finding the work surface in a scan, and with it the camera's pose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import cv2
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from arepo_core.calibration.agreement import SCALE, check_distance, check_size
+from arepo_core.calibration.border_scan import scan_border
 from arepo_core.calibration.point_cloud import pixel_rays, point_cloud
 from arepo_core.calibration.workcell_file import with_settings
 from arepo_core.errors import InputError
 from arepo_core.perception.border import make_mapper
 from arepo_core.perception.camera import Calibration, CameraPose, Floats
-from arepo_core.workcell import Workcell
+from arepo_core.workcell import Reference, Surface, Workcell
 
 Pixel = tuple[float, float]
 
@@ -26,6 +28,8 @@ MIN_MIDDLE = 0.25  # share of that part's pixels that must lie on the plane
 MIN_FILL = 0.88  # share of its bounding rectangle that an outline must fill to be a rectangle
 SAME_SIZE = 0.05  # a measured side within this share of the workcell's is taken to be the same
 MIN_SEEN = 0.3  # share of the cells
+MAX_RELIEF = 2.0  # tolerances, rms; rougher ground does not fix a plane
+MAX_ELSEWHERE = 0.25  # share of the surface's pixels that may be far off its plane
 MAX_RANSAC_POINTS = 4000
 
 
@@ -36,6 +40,7 @@ class SurfaceFit:
     placed_by: Literal["edges", "corner", "centre"]
     seen: float  # share of the cells
     relief: float  # m, rms off the plane
+    reference: Reference | None = None  # the ground around the surface
 
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
@@ -46,6 +51,7 @@ class SurfaceFit:
             "camera": {
                 "position": (self.pose.position.round(5) + 0.0).tolist(),
                 "orientation": (orientation.round(6) + 0.0).tolist(),
+                "reference": self.reference and self.reference.model_dump(mode="json"),
             },
         }
 
@@ -56,6 +62,7 @@ def locate_surface(
     images: Sequence[np.ndarray],
     corner: Pixel | None = None,
     along: Pixel | None = None,
+    must_agree: bool = False,
 ) -> SurfaceFit:
     """The plane in the middle of a depth image (in m) or of a grey pair, and a frame on it.
 
@@ -64,6 +71,7 @@ def locate_surface(
             all in view is the surface, and failing that the surface is centred in the image.
         along: A pixel on the x axis. Without it, x follows the rectangle's side that is nearest
             to the image's rows, or else the rows.
+        must_agree: Refuse a size, or a camera's distance, that contradicts those in `cell`.
     """
     if along and not corner:
         raise InputError("a pixel along the x axis needs the corner's pixel too")
@@ -92,9 +100,19 @@ def locate_surface(
         origin, placed_by = middle - size / 2 @ axes[:2], "centre"
 
     pose, sides = CameraPose(-axes @ origin, axes), (float(size[0]), float(size[1]))
-    surface = {"width": sides[0], "height": sides[1]}
-    pose, seen, relief = _level(with_settings(cell, {"surface": surface}), cameras, images, pose)
-    return SurfaceFit(pose, sides, placed_by, seen, relief)
+    if must_agree and placed_by == "edges":
+        check_size(cell, sides)
+    cell = with_settings(cell, {"surface": {"width": sides[0], "height": sides[1]}})
+    heights = _heights_of_pixels(cloud, pose, cell.surface)
+    if must_agree and placed_by != "edges":
+        over = np.isfinite(heights)
+        check_distance(cell, pose, max(over.any(0).mean(), over.any(1).mean()))
+    pose, seen, relief = _level(cell, cameras, images, pose)
+    _check_flat(cell, relief, heights[np.isfinite(heights)], _reach(cell, pose))
+    found = SurfaceFit(pose, sides, placed_by, seen, relief)
+    return replace(
+        found, reference=scan_border(with_settings(cell, found.settings), cameras, images)
+    )
 
 
 def find_plane(cloud: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
@@ -207,7 +225,7 @@ def _level(
     cell: Workcell, cameras: Sequence[Calibration], images: Sequence[np.ndarray], pose: CameraPose
 ) -> tuple[CameraPose, float, float]:
     """The pose at which the job's mapper finds the surface level, the share seen and the rms."""
-    reach = max(5 * THICKNESS * float(pose.position[2]), cell.surface.target_thickness)
+    reach = _reach(cell, pose)
     camera = cell.camera.model_copy(update={"height_range": (-reach, reach)})
     heights = make_mapper(cell.model_copy(update={"camera": camera}), cameras, pose)(*images)
     seen = np.isfinite(heights) & cell.surface.mask
@@ -215,7 +233,7 @@ def _level(
     if share < MIN_SEEN:
         raise InputError(
             f"only {share:.0%} of a {cell.surface.width:g} x {cell.surface.height:g} m surface is "
-            "seen there; check the corner, the x axis and the workcell's width and height"
+            f"seen there; check the corner, the x axis and the workcell's size, and {SCALE}"
         )
     x, y = np.meshgrid(cell.surface.x, cell.surface.y)
     design, z = np.column_stack([np.ones(seen.sum()), x[seen], y[seen]]), heights[seen]
@@ -228,3 +246,38 @@ def _level(
     axes = _axes(normal / np.linalg.norm(normal), np.array([1.0, 0, 0]))
     levelled = CameraPose(axes @ (pose.position - [0, 0, plane[0]]), axes @ pose.rotation)
     return levelled, share, float(np.sqrt(np.mean(residual[keep] ** 2)))
+
+
+def _reach(cell: Workcell, pose: CameraPose) -> float:
+    """How far from the plane the bare surface is looked for, in m."""
+    return max(5 * THICKNESS * float(pose.position[2]), cell.surface.target_thickness)
+
+
+def _heights_of_pixels(cloud: Floats, pose: CameraPose, surface: Surface) -> Floats:
+    """[height, width] in m over the plane; NaN where a pixel does not look at the surface."""
+    rays = cloud @ pose.rotation.T
+    drop = np.where(rays[..., 2] < 0, -rays[..., 2], np.nan)
+    xy = pose.position[:2] + rays[..., :2] * (pose.position[2] / drop)[..., None]
+    # A ring of cells that are not to be sprayed stands for all that lies outside.
+    column, row = np.moveaxis(np.nan_to_num(xy / surface.pitch + 1).clip(0, 1e6).astype(int), -1, 0)
+    mask = np.pad(surface.mask, 1)
+    over = mask[row.clip(max=len(mask) - 1), column.clip(max=mask.shape[1] - 1)]
+    return np.where(over, pose.position[2] - drop, np.nan)
+
+
+def _check_flat(cell: Workcell, relief: float, heights: Floats, reach: float) -> None:
+    """`relief` is the rms of what lies within `reach` of the plane; `heights` [n] holds all."""
+    limit = max(MAX_RELIEF * cell.surface.tolerance, 3 * cell.camera.noise)
+    if (elsewhere := np.mean(np.abs(heights) > reach)) > MAX_ELSEWHERE:
+        found = f"{elsewhere:.0%} of the surface is over {1000 * reach:.0f} mm off its plane"
+    elif relief > limit:
+        found = (
+            f"the surface is {1000 * relief:.1f} mm rms off its plane, "
+            f"and the limit is {1000 * limit:.1f} mm"
+        )
+    else:
+        return
+    raise InputError(
+        f"{found}, so the scan does not fix the camera's pose; clear the surface and level it, "
+        "or scan a flat board in its place, or enter camera.position and orientation as measured"
+    )

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_head, read_yaml, user_path
+from arepo_core.files import MAX_YAML_BYTES, read_head, read_yaml, user_path
 from arepo_core.typed_text import as_meant
 from arepo_core.workcell import Workcell, canonical
 
@@ -25,22 +25,27 @@ def with_settings(cell: Workcell, settings: Settings) -> Workcell:
         return cell.changed(**{name: dict(keys) for name, keys in settings.items()})
     except ValidationError as error:
         found = [f"{name}.{key} {keys[key]}" for name, keys in settings.items() for key in keys]
+        found = [text for text in found if not text.startswith("camera.reference")]
         raise InputError(f"found {', '.join(found)}, but then {describe(error)}") from None
 
 
 def write_workcell(source: str | Path, target: str | Path, settings: Settings) -> Workcell:
     """Copy `source` to `target`, which may be the same file, with the keys of `settings` set.
 
-    Comments and order are kept. `target` is replaced atomically, and only by a file that loads.
+    A key set to None is removed. Comments and order are kept.
+    `target` is replaced atomically, and only by a file that loads.
     """
     with_settings(Workcell.load(source), settings)
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.preserve_quotes, yaml.width = True, MAX_YAML_BYTES
     document = read_yaml(source, "workcell", lambda data: yaml.load(as_meant(data)))
     for name, keys in settings.items():
         section = document.setdefault(_as_typed(name, document), CommentedMap())
         for key, value in keys.items():
-            if section.get(typed := _as_typed(key, section)) != value:
+            typed = _as_typed(key, section)
+            if value is None:
+                section.pop(typed, None)
+            elif section.get(typed) != value:
                 section[typed] = _styled(value)
     try:
         real = user_path(target).resolve()

@@ -40,33 +40,56 @@ class Strip:
         return _arrange(values, self.side)
 
 
+def border_gap(cell: Workcell) -> float:
+    """From the surface's edges to where no spray lands, in m."""
+    return cell.camera.border or cell.nozzle.overtravel + OVERSPRAY * cell.spray.sigma
+
+
+def cell_pitch(camera: Calibration, pose: CameraPose) -> float:
+    """The side of the border's cells in m."""
+    return float(CELL_SIDE * pose.position[2] / camera.projection[0, 0])
+
+
+def ground_mapper(
+    cell: Workcell,
+    cameras: Sequence[Calibration],
+    pose: CameraPose,
+    pitch: float,
+    corner: Floats,
+    counts: np.ndarray,
+) -> Mapper:
+    """For `counts` [2] cells along x and y from `corner` [2] in m. Raises InputError if unseen."""
+    band, (width, height) = DEPTH_BAND * float(pose.position[2]), pitch * counts
+    # Copies go unchecked, as they must: nothing is sprayed on this ground.
+    camera = cell.camera.model_copy(update={"height_range": (-band, band)})
+    grid = cell.surface.model_copy(
+        update={"width": width, "height": height, "resolution": pitch, "openings": ()}
+    )
+    shifted = CameraPose(pose.position - np.append(corner, 0), pose.rotation)
+    return make_mapper(
+        cell.model_copy(update={"surface": grid, "camera": camera}), cameras, shifted
+    )
+
+
 def strips_in_view(
     cell: Workcell, cameras: Sequence[Calibration], pose: CameraPose
 ) -> list[tuple[Strip, Mapper]]:
     """Each strip of the border that the camera can see, and a mapper for it."""
-    surface, distance = cell.surface, float(pose.position[2])
-    gap = cell.camera.border or cell.nozzle.overtravel + OVERSPRAY * cell.spray.sigma
-    pitch = CELL_SIDE * distance / cameras[0].projection[0, 0]
-    camera = cell.camera.model_copy(
-        update={"height_range": (-DEPTH_BAND * distance, DEPTH_BAND * distance)}
-    )
+    gap, reference = border_gap(cell), cell.camera.reference
+    pitch = reference.pitch if reference else cell_pitch(cameras[0], pose)
     found = []
     for side in range(4):
-        across, extent = side // 2, np.array([surface.width, surface.height])
-        size = np.full(2, CELLS_ACROSS * pitch)
-        size[1 - across] = pitch * np.clip(extent[1 - across] // pitch, 6, MAX_CELLS_ALONG)
-        corner = (extent - size) / 2
-        corner[across] = extent[across] + gap if side % 2 else -gap - size[across]
-        # Copies go unchecked, as they must: nothing is sprayed on a strip.
-        grid = surface.model_copy(
-            update={"width": size[0], "height": size[1], "resolution": pitch, "openings": ()}
-        )
-        shifted = CameraPose(pose.position - np.append(corner, 0), pose.rotation)
-        points = np.stack(np.meshgrid(grid.x, grid.y), -1) + corner
+        across, extent = side // 2, np.array([cell.surface.width, cell.surface.height])
+        counts = np.full(2, CELLS_ACROSS)
+        counts[1 - across] = np.clip(extent[1 - across] // pitch, 6, MAX_CELLS_ALONG)
+        corner = (extent - pitch * counts) / 2
+        corner[across] = extent[across] + gap if side % 2 else -gap - pitch * CELLS_ACROSS
+        if reference:  # the very same cells measure alike, even across a step
+            corner = pitch * (np.ceil if side % 2 else np.floor)(corner / pitch)
         with suppress(InputError):  # out of view
-            strip_cell = cell.model_copy(update={"surface": grid, "camera": camera})
-            mapper = make_mapper(strip_cell, cameras, shifted)
-            found.append((Strip(_arrange(points, side), side), mapper))
+            mapper = ground_mapper(cell, cameras, pose, pitch, corner, counts)
+            points = pitch * (np.stack(np.meshgrid(*map(np.arange, counts)), -1) + 0.5)
+            found.append((Strip(_arrange(points + corner, side), side), mapper))
     return found
 
 

@@ -30,6 +30,18 @@ class Segments:
     strip: np.ndarray  # [n]
 
 
+def largest(plane: Floats) -> float:
+    """A plane's greatest distance from zero over the surface, in m."""
+    return float(np.abs(plane) @ [1, 0.5, 0.5])
+
+
+def cell_noise(heights: Floats) -> float:
+    """The standard deviation of one cell of [rows, columns], where the ground is mostly smooth."""
+    bends = np.concatenate([np.diff(heights, 2, axis).ravel() for axis in (0, 1)])
+    bends = np.abs(bends[np.isfinite(bends)])
+    return 1.48 * _median(bends) / 6**0.5 if bends.size else 0.0
+
+
 def summarise(points: list[Floats], changes: list[Floats], last: Floats) -> Segments | None:
     """The median change of each stretch of border, less the plane `last`; None if few are seen.
 
