@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief
+from arepo_core.job.scanner import SCAN_FRAMES, SCAN_SPAN
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import SCAN_FRAMES, SCAN_SPAN, Surveyor
+from arepo_core.job.surveyor import Surveyor
 from arepo_core.methods import Method
 from arepo_core.model import Model
 from arepo_ros import topics
