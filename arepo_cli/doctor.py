@@ -25,7 +25,7 @@ def doctor(
     """
     from arepo_ros.doctor.examination import examine
 
-    findings = examine(workcell, model, method, seconds, save and save.expanduser())
+    findings = examine(workcell, model, method, seconds, save)
     errors, warnings = (sum(f.level == level for f in findings) for level in ("error", "warning"))
     if json:
         counts = {"ok": not errors, "errors": errors, "warnings": warnings}

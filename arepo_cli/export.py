@@ -15,7 +15,7 @@ def export(out: Path = Path("runs/onnx"), model: Path | None = None, json: bool 
     from arepo_core.learning.export import export_agents
     from arepo_core.model import Model
 
-    differences = export_agents(Model.load(model), out.expanduser())
+    differences = export_agents(Model.load(model), out)
     if json:
         files, largest = list(map(str, differences)), max(differences.values())
         print(dumps({"files": files, "largest_difference": largest}))

@@ -54,7 +54,7 @@ def heightmap(
         options = stereo if any(stereo.values()) else single
         raise InputError(f"missing {', '.join(name for name in options if not options[name])}")
     try:
-        with out.expanduser().open("wb") as file:
+        with out.open("wb") as file:
             np.save(file, heights)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None

@@ -48,9 +48,9 @@ def replay(
         raise InputError("name at least one bag")
     if report:
         for bag in bags:
-            if report.expanduser().resolve().is_relative_to(bag.expanduser().resolve()):
+            if report.resolve().is_relative_to(bag.resolve()):
                 raise InputError(f"the report must not go into the bag {bag}; name another folder")
-            if not bag.expanduser().exists():  # a misspelt name must not cost the last report
+            if not bag.exists():  # a misspelt name must not cost the last report
                 raise InputError(f"cannot read bag {bag}: no such file or folder")
         report = begin_report(report)
         from arepo_sim.report import write_overview, write_report

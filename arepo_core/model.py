@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError, field_serializer
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import shipped
+from arepo_core.files import shipped, user_path
 from arepo_core.methods import Method, method_named
 from arepo_core.networks import weight_shapes
 from arepo_core.planning.raster import check_sprayable, thinnest_coat
@@ -88,7 +88,7 @@ class Model:
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
         """The model in the folder `path`, or the shipped one."""
-        folder = shipped("models/arepo") if path is None else Path(path).expanduser()
+        folder = shipped("models/arepo") if path is None else user_path(path)
         try:
             card = Card.model_validate_json((folder / CARD).read_text("utf-8-sig", "replace"))
             stored = unseal(folder / WEIGHTS, digest_required=card.sealed).tensors

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from arepo_core.errors import check_seed
+from arepo_core.files import user_path
 from arepo_core.methods import Method, method_named
 from arepo_core.model import choose
 from arepo_core.planning.raster import check_sprayable
@@ -132,4 +133,4 @@ def _with(
 
 
 def _absolute(path: Path | None) -> str:
-    return str(path.expanduser().resolve()) if path else ""
+    return str(user_path(path).resolve()) if path else ""

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 
 PAGE = "report.html"
 # Those with a verdict come first.
@@ -13,7 +14,7 @@ FILES = "figures.json", PAGE, "figures.csv", "spots.csv", "surface.ply", "job.gi
 
 def make_folder(path: Path) -> Path:
     """Call it before the work, so that a folder which cannot be written is refused at once."""
-    folder = path.expanduser().resolve()
+    folder = user_path(path).resolve()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 from arepo_core.workcell import Workcell
 
 SCAN_RELIEF = 0.4  # lowest to highest point of a scan, over the target thickness
@@ -47,8 +48,9 @@ def _fit(heights: NDArray, cell: Workcell) -> tuple[NDArray, float]:
 
 
 def _read(path: str | Path) -> NDArray[np.float32]:
+    file = user_path(path)
     try:
-        stored = np.load(Path(path).expanduser(), allow_pickle=False)
+        stored = np.load(file, allow_pickle=False)
         if isinstance(stored, np.ndarray):
             heights = stored.astype(np.float32)
         else:

@@ -8,8 +8,12 @@ import pytest
 from arepo_cli.main import COMMANDS, Group, main
 from arepo_core import InputError, Workcell
 from arepo_core.files import shipped, user_path
+from arepo_core.model import Model
 from arepo_core.perception.camera import Calibration
 from arepo_core.perception.image_files import read_depth
+from arepo_ros.bags.reader import Bag
+from arepo_sim.report_folder import make_folder
+from arepo_sim.substrates import load_scan
 
 IMPOSSIBLE = {
     "~nosuchuser/x": "no home folder for ~nosuchuser",
@@ -26,6 +30,10 @@ each_path = pytest.mark.parametrize(
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("loop").symlink_to("loop")
+
+
+def read_substrate(path):
+    return load_scan(path, Workcell.load(shipped("config/panel.yaml")))
 
 
 def command_lines(group=COMMANDS, words=()):
@@ -57,7 +65,10 @@ def test_every_path_of_every_command_is_checked_before_any_work(path, cause, cap
 
 
 @each_path
-@pytest.mark.parametrize("read", [Workcell.load, Calibration.load, read_depth])
+@pytest.mark.parametrize(
+    "read",
+    [Workcell.load, Calibration.load, read_depth, Model.load, Bag, make_folder, read_substrate],
+)
 def test_the_readers_name_the_cause(read, path, cause):
     with pytest.raises(InputError, match=cause):
         read(Path(path))

@@ -3,13 +3,13 @@
 import hashlib
 from pathlib import Path
 
-from arepo_core.files import shipped
+from arepo_core.files import shipped, user_path
 from arepo_core.model import WEIGHTS
 
 
 def model_hash(folder: Path | None) -> str:
     """Of the model in `folder`, or of the shipped one. Empty if there is none to read."""
-    path = (folder.expanduser() if folder else shipped("models/arepo")) / WEIGHTS
+    path = (user_path(folder) if folder else shipped("models/arepo")) / WEIGHTS
     if not path.is_file():
         return ""
     with path.open("rb") as file:

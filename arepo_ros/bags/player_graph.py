@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from arepo_core.files import user_path
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
 from arepo_ros.graph import Graph, NodeSpec, real_graph
@@ -35,7 +36,7 @@ def replay_graph(
     parameters = {
         "workcell": str(scratch / "workcell.yaml"),
         "bag": str(opened.path.absolute()),
-        "bag_workcell": str(workcell.expanduser().absolute()) if workcell else "",
+        "bag_workcell": str(user_path(workcell).absolute()) if workcell else "",
         "remap": " ".join(remaps),
     }
     player = NodeSpec("player", "player", parameters, restart=False)

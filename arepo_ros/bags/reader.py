@@ -14,7 +14,7 @@ from rosbags.typesys import TypesysError
 from rosbags.typesys.store import Typestore
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_yaml
+from arepo_core.files import read_yaml, user_path
 from arepo_ros.bags.definitions import typestore
 from arepo_ros.bags.storage import DAMAGE, MAX_RECORD_BYTES, ZSTD_MAGIC, BagFile, Entry, open_file
 
@@ -37,7 +37,7 @@ class Bag:
     """A context. `warnings` says what was wrong with the bag, as far as it has been read."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.warnings = path.expanduser(), list[str]()
+        self.path, self.warnings = user_path(path), list[str]()
         if not self.path.exists():
             raise InputError(f"cannot read bag {path}: no such file or folder")
         if self.path.name == "metadata.yaml":

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 from arepo_core.methods import method_named
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.graph import Graph, NodeSpec
@@ -23,7 +24,7 @@ def with_recorder(graph: Graph, bag: Path | None, images: bool = False) -> Graph
         if images:
             raise InputError("camera images can only be recorded into a bag; name one")
         return graph
-    bag = bag.expanduser().absolute()
+    bag = user_path(bag).absolute()
     try:
         check_unused(bag)
         bag.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rclpy.executors import SingleThreadedExecutor
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 from arepo_core.model import choose
 from arepo_core.workcell import Workcell
 from arepo_ros.doctor.arm import check_arm
@@ -35,7 +36,7 @@ def examine(
     about_network = notice()  # before our own settings take the place of the user's
     os.environ.update(local_network())
     arguments = ["--ros-args", "-r", f"__ns:={REAL_NAMESPACE}", "--log-level", "error"]
-    settings = {"workcell": str(workcell.expanduser()), "use_sim_time": cell.arm.use_sim_time}
+    settings = {"workcell": str(user_path(workcell)), "use_sim_time": cell.arm.use_sim_time}
     for name, value in settings.items():
         arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
     with ros_context(arguments):

@@ -3,7 +3,6 @@
 import os
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from arepo.msg import Belief, Decision, Status, SurfaceEstimate
 from geometry_msgs.msg import PoseStamped
@@ -11,6 +10,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Float64
 
 from arepo_core.errors import InputError
+from arepo_core.files import user_path
 from arepo_core.job.cadence import Cadence
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.states import Outlook, State
@@ -29,7 +29,7 @@ HEAD_START = 0.01  # s for which the agents have the cores, before what only oth
 
 def layer_store(cell: Workcell) -> LayerStore:
     """Each ROS domain has its own."""
-    home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser()
+    home = user_path(os.environ.get("ROS_HOME") or "~/.ros")
     return LayerStore(home / "arepo", os.environ.get("ROS_DOMAIN_ID") or "0", cell)
 
 
