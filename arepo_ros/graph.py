@@ -13,7 +13,7 @@ from arepo_core.model import choose
 from arepo_core.planning.raster import check_sprayable
 from arepo_core.workcell import Workcell
 from arepo_ros.network import REAL_NAMESPACE, SIM_NAMESPACE, local_network
-from arepo_ros.process import PARENT_VARIABLE
+from arepo_ros.process import PARENT_VARIABLE, REFUSED
 
 MAX_RESTARTS = 3
 RESTART_DELAY = 1.0  # s
@@ -33,6 +33,13 @@ class NodeSpec:
     parameters: Mapping[str, str | int | bool]
     restart: bool = True  # if it dies; the job still waits for `start` after a fault
     essential: bool = True  # without it, the graph is of no use
+
+    def comes_back(self, restarts: int) -> bool:
+        return self.restart and restarts < MAX_RESTARTS
+
+    def ends_the_graph(self, exit_code: int, restarts: int) -> bool:
+        """Whether the graph cannot go on, now that this node has ended after so many restarts."""
+        return exit_code == REFUSED or (self.essential and not self.comes_back(restarts))
 
 
 @dataclass(frozen=True)

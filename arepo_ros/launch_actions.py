@@ -1,5 +1,6 @@
 """A Graph as actions for `ros2 launch`."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,8 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 
 from arepo_core.files import shipped
-from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, node_environment
+from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
 from arepo_ros.network import announce, local_network
-from arepo_ros.process import REFUSED
 
 
 def describe(
@@ -58,14 +58,21 @@ def _nodes(graph: Graph) -> list[Action]:
             respawn=node.restart,
             respawn_delay=RESTART_DELAY,
             respawn_max_retries=MAX_RESTARTS,
-            on_exit=_end_if_refused,
+            on_exit=_mourner(node),
         )
         for node in graph.nodes
     ]
 
 
-def _end_if_refused(event: Any, _context: Any) -> Action | None:
-    return Shutdown(reason="a node refused its settings") if event.returncode == REFUSED else None
+def _mourner(node: NodeSpec) -> Callable[[Any, Any], Action | None]:
+    restarts = itertools.count()
+
+    def mourn(event: Any, context: Any) -> Action | None:
+        if node.ends_the_graph(event.returncode, next(restarts)) and not context.is_shutdown:
+            return Shutdown(reason=f"{node.name} has ended")
+        return None
+
+    return mourn
 
 
 def _rviz(graph: Graph) -> Action:

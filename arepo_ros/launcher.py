@@ -15,7 +15,7 @@ from typing import Self
 from setproctitle import setproctitle
 
 from arepo_core.errors import InputError
-from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
+from arepo_ros.graph import RESTART_DELAY, Graph, NodeSpec, node_environment
 from arepo_ros.network import announce
 from arepo_ros.process import POLL_INTERVAL, REFUSED, STOP_SIGNALS, StopRequest, run_node
 
@@ -98,12 +98,12 @@ class Launcher:
             raise InputError(f"{node.name} cannot run, for the reason above")
         cause = f"exit code {code}" if code >= 0 else signal.strsignal(-code)
         news = f"{node.name} has ended ({cause})"
-        if node.restart and self._restarts[node.name] < MAX_RESTARTS:
+        if node.ends_the_graph(code, self._restarts[node.name]):
+            raise ChildProcessError(news)
+        if node.comes_back(self._restarts[node.name]):
             self._restarts[node.name] += 1
             self._due[node.name] = time.monotonic() + RESTART_DELAY
             print(f"arepo: {news}; restarting it", file=sys.stderr)
-        elif node.essential:
-            raise ChildProcessError(news)
         else:
             print(f"arepo: {news}; going on without it", file=sys.stderr)
 
