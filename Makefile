@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP_INSTALL := $(BIN)/pip install -qq --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+# These run in real time, so they get the machine to themselves.
+LIVE_TESTS := $(sort $(wildcard test/test_ros_*.py test/test_*_live.py))
 
 # The ROS wheels mark a Python whose library path is set; .venv's must set its own.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
@@ -30,4 +33,9 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(PYTEST) -n logical --maxprocesses 4 --dist loadfile $(addprefix --ignore=,$(LIVE_TESTS))
+	$(PYTEST) $(LIVE_TESTS)
+endif
