@@ -56,6 +56,7 @@ class Account:
     fault: str | None = None  # that the job ended in
     given_up: bool = False
     loss: str = ""  # what the recording lacks of the job
+    leak: str = ""  # the evidence that material went on landing after the end
     late: bool = False  # it begins when the substrate was already buried
     dry_run: bool = False
     notices: tuple[str, ...] = ()  # what the job went on without

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief
 from arepo_core.evidence.noise import Repeats
-from arepo_core.job.inspection import WATCH_TIME, Inspection
+from arepo_core.job.inspection import REPLACED, WATCH_TIME, Inspection, Verdict
 from arepo_core.job.site import without_arm
 from arepo_core.workcell import Workcell
 from arepo_sim.report_data import Account, JobRecord, Snapshot, Timeline, Truth, Usage
@@ -126,6 +126,7 @@ class JobLog:
             self._hidden += hidden.mean(), hidden[afar].mean(), 1
         elif not repeat:
             counted = self._inspection.frames
+            self._inspection.replaced |= self._is_fresh(heights)
             self._inspection.add(stamp, heights)
             if self._inspection.frames > counted:  # so it is still this job's panel
                 self._truth = self._newest_truth
@@ -208,8 +209,15 @@ class JobLog:
             self._ledger.spray(self._xy, time - self._sprayed_until)
             self._sprayed_until = time
 
+    def _is_fresh(self, heights: NDArray) -> bool:
+        """Whether another panel has replaced a failed one, of which only a part may be coated."""
+        laid, left = self._inspection.heights - self._first_scan, heights - self._first_scan
+        coated = laid > self.cell.surface.target_thickness / 3
+        gone = coated.any() and (left < laid / 2)[coated].mean() > REPLACED
+        return bool(gone) and self._inspection.judgement().verdict is Verdict.REJECTED
+
     def _inspect_from(self, landed: float) -> None:
-        self._inspection = Inspection(self.cell, self._unseen, landed)
+        self._inspection = Inspection(self.cell, self._first_scan, landed)
 
     def _usage(self, account: Account) -> Usage:
         if account.dry_run:

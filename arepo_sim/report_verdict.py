@@ -23,8 +23,8 @@ def conclude(job: JobRecord) -> tuple[str, str]:
         cause = GIVEN_UP if account.given_up else CUT_OFF
         detail = "" if judgement.verdict is Verdict.ACCEPTED else f"; {judgement.reason}"
         judgement = Judgement(Verdict.REJECTED if failed else Verdict.UNVERIFIED, cause + detail)
-    elif account.loss and judgement.verdict is Verdict.ACCEPTED:
-        judgement = Judgement(Verdict.UNVERIFIED, f"{account.loss}; otherwise {judgement.reason}")
+    elif (doubt := account.loss or account.leak) and judgement.verdict is Verdict.ACCEPTED:
+        judgement = Judgement(Verdict.UNVERIFIED, f"{doubt}; otherwise {judgement.reason}")
     return judgement.verdict.value, judgement.reason
 
 

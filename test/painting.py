@@ -39,7 +39,7 @@ class Painting:
         return self
 
     def spray(self, flow=1.0, share=1.0):
-        self.enter("approaching").enter("spraying", 0)
+        self.enter("approaching", 1).enter("spraying", 0)
         for step in range(round(share * SECONDS / STEP)):
             lane, along = divmod((step + 0.5) * STEP / SECONDS * LANES, 1)
             x = LANE * (1 - along if lane % 2 else along)

@@ -4,13 +4,16 @@ import resource
 import runpy
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from arepo.msg import Status, SurfaceEstimate
-from bag_making import messages_of, refusal, replay, write_workcell
+from bag_making import messages_of, refusal, replay, write_bag, write_workcell
+from painting import Painting
 from plant import AREPO, WORKCELL, Peer, Plant, node_process, ros, running
+from sensor_msgs.msg import Image
 
 from arepo_core import Workcell
 from arepo_ros.bags.player_graph import replay_graph
@@ -89,6 +92,21 @@ def test_a_played_bag_reaches_the_monitor_and_no_arm(tmp_path):
     outside = {topic for topic, _ in published if not topic.startswith("/arepo_replay_")}
     assert outside <= {"/diagnostics", "/parameter_events", "/rosout"}
     assert not [kind for _, kind in published if "Twist" in kind or "Bool" in kind]
+
+
+def test_the_player_passes_on_the_inspection_and_its_verdict(tmp_path):
+    job = Painting("ready").enter("inspecting", 0.3, arm_speed=0.5)
+    job.enter("done", 0.3, verdict="rejected", reason="thin", cancelled=True)
+    graph = replay_graph(write_bag(tmp_path / "bag", job.messages), write_workcell(tmp_path))
+    with ros(), Launcher(replace(graph, nodes=graph.nodes[-1:])) as launcher:
+        launcher.tend()
+        peer, heard = Peer(graph.namespace), []
+        peer.create_subscription(Status, "status", heard.append, 100)
+        peer.wait_for(lambda: peer.count_publishers("status"))
+        peer.create_subscription(Image, "heightmap", lambda _: None, 1)  # it waits for a listener
+        peer.wait_for(lambda: heard and heard[-1].state == "done")
+    assert ("inspecting", 0.5) in {(it.state, it.arm_speed) for it in heard}
+    assert (heard[-1].verdict, heard[-1].reason, heard[-1].cancelled) == ("rejected", "thin", True)
 
 
 def test_the_player_refuses_the_real_namespace(tmp_path):

@@ -97,6 +97,31 @@ def test_the_controllers_last_word_on_each_job_counts(judge):
     ]
 
 
+def test_a_start_on_a_fresh_panel_begins_another_job(judge):
+    job = Painting("ready").spray(share=0.5).enter("paused", 2)
+    half, job.heights[:], job.sprayed = 1e3 * job.heights.mean(), 0, 0
+    first, second = judge(job.wait(2).spray().finish().messages)["results"]
+    assert outcome(first) == ("rejected", False)
+    assert first["mean_thickness_mm"] == pytest.approx(half, abs=0.3)
+    assert_as_sprayed(second, job)
+
+
+def test_a_leak_under_thick_dust_is_no_pass(judge):
+    job = Painting(meter=1.0).spray().finish()
+    job.xy, job.hidden[:] = (0.26, 0.26), True
+    result = judge(job.wait(4, leak=1.0).messages)
+    assert outcome(result) == ("unverified", True)
+    assert "material keeps landing" in result["reason"]
+
+
+def test_a_surface_that_start_would_refuse_is_judged_all_the_same(judge):
+    job = Painting()
+    job.heights[SLAB] = 0.2
+    result = judge(job.wait(3).spray().finish().messages)
+    assert outcome(result) == ("rejected", True)
+    assert result["mean_thickness_mm"] == pytest.approx(30, abs=0.5)
+
+
 def test_a_recorded_pass_is_judged_anew_by_another_workcell(judge):
     messages = Painting("ready").spray().finish().messages
     assert judge(messages)["reason"] == "as recorded"

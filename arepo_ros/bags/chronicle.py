@@ -16,7 +16,7 @@ class Chronicle:
 
     def __init__(self, same_goal: bool, dry_run: bool) -> None:
         self.account = Account(done=False, same_goal=same_goal, dry_run=dry_run)
-        self.started = self.over = False
+        self.started = self.planned = self.over = False
 
     def note(self, **facts: Any) -> None:
         self.account = replace(self.account, **facts)

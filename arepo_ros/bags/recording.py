@@ -73,6 +73,11 @@ class Recording:
             return False
 
     @property
+    def as_checked(self) -> bool:
+        """Whether today's checks of a job were made, and on this workcell. Format 1 had none."""
+        return self.own_cell and self._notes.format > 1
+
+    @property
     def dry_run(self) -> bool:
         return bool(self._notes and self._notes.dry_run)
 

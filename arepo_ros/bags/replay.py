@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from arepo_ros.bags.chronicle import Chronicle
 from arepo_ros.bags.contents import INTAKE
 from arepo_ros.bags.deciding import Decider
 from arepo_ros.bags.decoding import Decoder
+from arepo_ros.bags.follower import Follower
 from arepo_ros.bags.journal import inherited_layer, recorded_scan, repeat_calls
 from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.staging import job_events, recorded_decisions
@@ -31,26 +33,6 @@ GAP = 1.0  # s without a pose while spraying
 HOLE = 2.0  # s of a job that a recording may lack
 
 
-class LateSurveyor(Surveyor):
-    """For a recording that may begin after the job did."""
-
-    _heard = False
-
-    def hear_status(
-        self,
-        stamp: float,
-        state: State,
-        started: float,
-        valve_open: bool,
-        arm_speed: float = 1.0,
-        cancelled: bool = False,
-    ) -> None:
-        if not self._heard and started and state is not State.DONE:
-            super().hear_status(stamp, State.APPROACHING, started, False)
-        self._heard = True
-        super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)
-
-
 class Replay:
     def __init__(
         self, recording: Recording, method: Method, model: Model | None, is_recorded: bool
@@ -58,7 +40,8 @@ class Replay:
         self._recording, self._cell, self._method = recording, recording.cell, method
         self._warn = recording.bag.warn
         self._decider = Decider(self._cell, method, model, is_recorded)
-        self._surveyor: Surveyor = LateSurveyor(self._cell, method.name, recording.dry_run)
+        self._surveyor: Surveyor = Follower(self._cell, method.name, recording.dry_run)
+        self._jobs = 0  # that the surveyor had begun
         self.decoder = Decoder(recording)
         self.exact_order = recorded_decisions(recording) and INTAKE in recording.names
         self._frames: deque[events.Frame] = deque(maxlen=UNCLAIMED_FRAMES)
@@ -81,6 +64,8 @@ class Replay:
                 self._feed(event)
             elif isinstance(event, events.Taken):
                 self._repeat(event)
+            if self._surveyor.jobs != self._jobs:
+                yield from self._count_job()
             if isinstance(event, events.Tick):
                 self._decide(event, time.thread_time() - began)
         cut = self._recording.bag.cut_short and self._log.watches(self._heard_at)
@@ -93,6 +78,17 @@ class Replay:
     def _open_job(self) -> None:
         self._log = JobLog(self._cell)
         self._job = Chronicle(self._recording.same_goal, self._recording.dry_run)
+
+    def _count_job(self) -> Iterator[JobRecord]:
+        """A `start` in mid-job that finds another panel gives the old job up."""
+        self._jobs, status = self._surveyor.jobs, self._status
+        if self._job.planned and self._log.has_sprayed and not self._surveyor.resumed:
+            self._job.note(given_up=True)
+            yield from self._close_job()
+            self._status = replace(status, state=State.IDLE)
+            self._note_status(replace(status, state=State.APPROACHING, valve_open=False))
+            self._note_status(status)
+        self._job.planned = True
 
     def _close_job(self) -> Iterator[JobRecord]:
         self._decider.flush(self._log)
@@ -164,7 +160,8 @@ class Replay:
             case events.Flow():
                 surveyor.hear_flow(event.time, event.flow)
             case events.Status():
-                surveyor.hear_status(event.stamp, event.state, event.started, event.valve_open)
+                said = event.state, event.started, event.valve_open, event.arm_speed
+                surveyor.hear_status(event.stamp, *said, event.cancelled)
             case events.Tick():
                 surveyor.prepare(event.time)
                 self._belief = event.time, surveyor.update(event.time)[0]
@@ -172,9 +169,10 @@ class Replay:
     def _repeat(self, taken: events.Taken) -> None:
         intake, last = taken.intake, self._intake_number
         if intake.number == 0 or last is None:
-            kind = LateSurveyor if intake.number else Surveyor
+            kind = Surveyor if self._recording.as_checked and not intake.number else Follower
             layer = inherited_layer(intake, self._cell)
             self._surveyor = kind(self._cell, self._method.name, self._recording.dry_run, layer)
+            self._jobs = 0
         elif self._job.started and intake.number != last + 1:
             if not self._job.over:
                 self._note_silence((intake.number - last - 1) * self._cell.control.period)
@@ -200,7 +198,11 @@ class Replay:
             return
         if not (self._log.has_sprayed or self._job.over):
             layer = self._surveyor.unfinished if self._surveyor.resumed else None
-            self._log.note_substrate(layer.bookmark.substrate if layer else None)
+            self._log.note_substrate(layer.bookmark.first_scan if layer else None)
+        if isinstance(self._surveyor, Follower):
+            self._job.hear_notice(self._surveyor.notice)
+            if self._log.watches(tick.time):
+                self._job.note(leak="" if self._log.spraying else self._surveyor.leak)
         self._log.note_belief(tick.time, belief)
         if self._log.spraying:
             self._decider.add(self._log, belief, recorded, spent)
