@@ -227,15 +227,15 @@ class Navigator:
         period = Period(
             end, end - start, spraying, strokes, meter, newest, len(frames) > len(fresh)
         )
-        trusted = audit.flow.trusts_meter
+        trusted = audit.meter.trusted
         audit.hear(period, self.running)
         if newest is not None and not self._resumed and not self._scanned.all():
             self._complete_substrate()
         tracker.least_flow = audit.least_flow
-        believed = spraying and audit.flow.trusts_meter
+        believed = spraying and audit.meter.trusted
         metered = np.array([max(meter, 0) * self.cell.spray.flow if believed else np.nan], "f")
         tracker.absorb(strokes, self._merged(end, fresh), metered)
-        if trusted and not audit.flow.trusts_meter:  # what it has told the filter cannot be untold
+        if trusted and not audit.meter.trusted:  # what it has told the filter cannot be untold
             heights, variance = audit.plain_estimate()
             heights = np.where(np.isnan(heights), self._estimate, heights)
             tracker.state = tracker.filter.start(heights.reshape(1, -1), variance.reshape(1, -1))

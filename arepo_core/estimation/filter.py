@@ -20,6 +20,7 @@ DELAY = 1  # periods by which frames are older than they claim
 
 METER_NOISE = 0.02  # of a reading, as a share
 METER_BIAS_PRIOR, DELAY_PRIOR = 0.1, 0.5  # standard deviations
+METERED_JUMP = 3.0  # deviations of the flow's change in a period
 OUTLIER_DEVIATIONS = 3.3
 MAX_FOOTPRINT_ERROR = 0.6
 
@@ -48,6 +49,7 @@ class FilterState:
     mean: Array  # [jobs, unknowns], float64 like the rest
     precision: Array  # [jobs, unknowns, unknowns]
     latest: Array  # [jobs, recent + 1, unknowns]; its rows pick the latest flows, oldest first
+    calm: Array  # [jobs, 1] periods since the meter last showed a jump
 
 
 class SurfaceFilter:
@@ -91,6 +93,7 @@ class SurfaceFilter:
             mean=mean,
             precision=ones[..., None] * self._first_precision,
             latest=ones[..., None] * self._first_latest,
+            calm=ones * (settings.recent + 1),
         )
 
     def step(self, state: FilterState, modes: Array, frame: Array, meter: Array) -> FilterState:
@@ -101,7 +104,7 @@ class SurfaceFilter:
         factor. The last two are NaN where missing.
         """
         deposit = shaped(state.shape, modes)
-        state = self._predict(state, deposit)
+        state = self._predict(state, deposit, meter)
         state.sensitivity[:, self._modes] += state.flow[:, None, None] * modes[:, 1:]
         return self._correct(state, deposit, frame, meter)
 
@@ -118,7 +121,7 @@ class SurfaceFilter:
         kept = 1 - self._flows + state.latest[:, 1:].sum(1)
         return self._unit[(reach / state.precision.diagonal(0, 1, 2) + 1e30 * kept).argmin(1)]
 
-    def _predict(self, state: FilterState, deposit: Array) -> FilterState:
+    def _predict(self, state: FilterState, deposit: Array, meter: Array) -> FilterState:
         xp, prior = self.xp, self.settings.flow
         # One flow is marginalised, and the new one takes its place. What the others explain of it
         # passes to them, and the rest becomes each cell's own variance.
@@ -134,6 +137,10 @@ class SurfaceFilter:
         forgotten = (dropped * dropped / like(deposit, pivot))[:, 0]
 
         newest = (before @ state.mean[..., None])[:, 0]
+        # A jump that the meter shows must cost little, or it would be put down to its bias.
+        jump = xp.nan_to_num(meter[:, None] * (1 - state.mean[:, METER_BIAS, None]) - newest)
+        jumped = jump * jump > METERED_JUMP**2 * prior.change_variance
+        change_variance = (prior.change_variance + jumped * jump * jump)[..., None]
         laid = state.flow[:, None] * deposit
         model_error = (state.footprint_error * laid) ** 2
         flow_variance = state.flow_variance + prior.change_variance
@@ -144,8 +151,9 @@ class SurfaceFilter:
             height=state.height + like(deposit, newest) * deposit,
             own_variance=state.own_variance + model_error + forgotten,
             mean=state.mean + (newest - state.mean) * place[:, 0],
-            precision=precision + change.mT * (change / prior.change_variance),
+            precision=precision + change.mT * (change / change_variance),
             latest=xp.concatenate([state.latest[:, 1:], place], 1),
+            calm=(state.calm + 1) * ~jumped,
         )
 
     def _correct(
@@ -172,7 +180,8 @@ class SurfaceFilter:
         covariance = inverse(precision)
         update = (gradient[:, None] @ covariance)[:, 0]
         mean = state.mean + update
-        refined, covariance = self.settings.flow.refine(mean, covariance, state.latest)
+        unexplained = state.calm >= self.settings.recent
+        refined, covariance = self.settings.flow.refine(mean, covariance, state.latest, unexplained)
 
         moved = like(laid, xp.stack([update, refined - mean], 1)) @ sensitivity
         height = state.height + gain * surprise + moved[:, 0]
@@ -193,6 +202,7 @@ class SurfaceFilter:
             mean=mean,
             precision=precision,
             latest=state.latest,
+            calm=state.calm,
         )
 
     def _screen(self, state: FilterState, surprise: Array) -> tuple[Array, Array]:

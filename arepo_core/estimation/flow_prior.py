@@ -27,10 +27,13 @@ class FlowPrior:
         """
         return 0.5 / self.initial_variance
 
-    def refine(self, mean: Array, covariance: Array, latest: Array) -> tuple[Array, Array]:
+    def refine(
+        self, mean: Array, covariance: Array, latest: Array, seeks_jump: Array
+    ) -> tuple[Array, Array]:
         """A linear filter's mean [jobs, n] and covariance, given that the walk ends here and jumps.
 
         The rows of `latest` [jobs, flows, n] pick the last flows from the unknowns, oldest first.
+        `seeks_jump` [jobs, 1] is false where a meter has shown one among them already.
         """
         newest, changes = latest[:, -1:], latest[:, 1:] - latest[:, :-1]
         # Twice the end's precision, because the jumps below are centred on no change.
@@ -40,7 +43,7 @@ class FlowPrior:
         covariance = covariance - gain.mT * coupling
         to_changes = changes @ covariance
         jumps = self.sharpen((mean @ changes.mT)[:, 0], to_changes @ changes.mT)
-        return (mean + jumps[:, None] @ to_changes)[:, 0], covariance
+        return (mean + (jumps * seeks_jump)[:, None] @ to_changes)[:, 0], covariance
 
     def sharpen(self, mean: Array, covariance: Array) -> Array:
         """Correct a linear filter's view of the last n changes in flow for their true prior.

@@ -8,15 +8,19 @@ from numpy.typing import NDArray
 
 from arepo_core.evidence.budget import Budget
 from arepo_core.evidence.changes import Changes
-from arepo_core.evidence.flow import NO_FLOW, WEAK_FLOW, FlowCheck
-from arepo_core.evidence.ledger import WIDTHS, Ledger
+from arepo_core.evidence.flow import FlowCheck
+from arepo_core.evidence.ledger import METER_RANGE, WIDTHS, Ledger
+from arepo_core.evidence.meter import NO_FLOW
 from arepo_core.evidence.places import distances
 from arepo_core.evidence.shift import Shift
 from arepo_core.physics import Panel, Strokes
 
 FROZEN_AFTER = 1.5  # s of spraying under a camera that repeats itself
 DRAINED_AFTER = 1.5  # s; a hose and a meter may run on for this long
+LOOK_TIME = 30.0  # s for the dust to clear where a doubted meter's flow landed
+WATCH_TIME = 120.0  # s for which growth is put down to the valve
 LEAK_TIME = 1.0  # s of metered flow after that
+CLEARING = 0.9  # of the dust; with less of it left, nothing is being sprayed
 FLOW_SPREAD = 0.3  # deviation of the flow factor, where nothing is known of it
 
 
@@ -43,24 +47,27 @@ class Audit:
         self._sigmas = panel.cell.spray.sigma * np.array(WIDTHS, np.float32)[:, None, None]
         self.ledger = Ledger(self._cell, np.where(self._mask, scan, np.nan))
         self.flow = FlowCheck(self._cell.spray.flow)
+        self.meter = self.flow.meter
         self.changes, self.shift = Changes(self.ledger, substrate), Shift(self.ledger)
         self.leak = ""
+        self._hidden = 1.0  # share of the cells, while spraying
+        self._shut_at: NDArray | None = None  # [2] m
         self._frozen_for = self._shut_for = self._flowing_for = 0.0
 
     def grant(self, budget: Budget) -> None:
         """At each `start`. What is still wrong will be found again."""
-        self.budget, self.leak, self._frozen_for = budget, "", 0.0
-        self.flow.begin(budget.planned)
+        self.budget, self.leak, self._frozen_for, self._shut_for = budget, "", 0.0, 0.0
+        self.flow.forget()
         self.changes.forget()
 
     @property
     def notice(self) -> str:
-        return "; ".join(filter(None, (self.flow.notice, self.changes.notice)))
+        return "; ".join(filter(None, (self.meter.notice, self.changes.notice)))
 
     @property
     def least_flow(self) -> float:
         """The factor below which the nozzle does not slow down, lest a sensor be wrong."""
-        return NO_FLOW if self.flow.meter_confirmed else WEAK_FLOW
+        return NO_FLOW if self.meter.low_flow else METER_RANGE[0]
 
     def fault(self, estimate: NDArray) -> str:
         if self._frozen_for > FROZEN_AFTER:
@@ -70,16 +77,18 @@ class Audit:
 
     def hear(self, period: Period, running: bool) -> None:
         """While a job is not `running`, people may be at the surface, so only a leak counts."""
-        ledger, flow = self.ledger, self.flow
+        ledger, meter = self.ledger, self.meter
         deposits = np.zeros_like(ledger.laid)
         if period.spraying:
             along_y, along_x = self._panel.profiles(period.strokes.points, self._sigmas)
             deposits = (along_y * period.strokes.volumes[..., None]).mT @ along_x
-            flow.hear_meter(period.meter, period.spraying)
+            meter.hear(period.meter, period.spraying)
             ledger.lay(deposits, period.meter)
             self.shift.lay(deposits[-1])
             self.changes.note_spraying()
-        counted = min(period.meter, 1.0) if flow.meter_confirmed and period.meter >= 0 else 1.0
+        counted = (
+            min(period.meter, 1.0) if meter.agrees and meter.trusted and period.meter >= 0 else 1.0
+        )
         self.budget.spend(period.duration * running, period.spraying, deposits[1], counted)
 
         frame = period.frame
@@ -91,8 +100,9 @@ class Audit:
             self.shift.look(frame)
             if running:
                 self.changes.look(period.end, frame)
-            if running or self._shut_for < DRAINED_AFTER:
-                flow.hear_growth(ledger.settle(frame), np.mean(~np.isnan(frame[self._mask])))
+            # Growth where nothing was sprayed has a likelier cause than the flow.
+            if not self.changes.brewing and (running or self._shut_for < DRAINED_AFTER):
+                self.flow.hear(*ledger.settle(frame))
         self._watch_valve(period, frame)
 
     def for_filter(self, frame: NDArray, running: bool) -> NDArray:
@@ -106,21 +116,26 @@ class Audit:
         return ledger.height + ledger.laid[1] + self.changes.lost, variance
 
     def _watch_valve(self, period: Period, frame: NDArray | None) -> None:
-        self._shut_for = 0.0 if period.spraying else self._shut_for + period.duration
-        if self._shut_for < DRAINED_AFTER:
-            self._flowing_for = 0.0
-            return
         nozzle = period.strokes.points[0, -1]
+        self._shut_for = 0.0 if period.spraying else self._shut_for + period.duration
+        hidden = self._hidden if frame is None else float(np.isnan(frame[self._mask]).mean())
+        if period.spraying:
+            self._hidden, self._flowing_for, self._shut_at = hidden, 0.0, nozzle
+        if self._shut_for < DRAINED_AFTER:
+            return
+        if self.meter.in_doubt and self._shut_for > LOOK_TIME and not self.flow.fault:
+            self.meter.give_up()
         if not math.isnan(period.meter):
-            flowing = period.meter > NO_FLOW and not self.flow.notice
+            flowing = period.meter > NO_FLOW and not self.meter.notice
             self._flowing_for = (self._flowing_for + period.duration) * flowing
         if frame is None:
             return
-        # A meter ahead of a bypass reads on, so the camera's word counts where it has one.
+        # A meter may stick, or sit ahead of a bypass, so the camera's word counts where it has one.
         below = frame[distances(self._cell, nozzle) < 1.5 * self._cell.spray.sigma]
-        if np.isfinite(below).any() or not len(below):
+        if np.isfinite(below).any() or hidden < CLEARING * self._hidden:
             self._flowing_for = 0.0
-        if self.changes.leaks(frame, nozzle) or self._flowing_for > LEAK_TIME:
+        grows = self._shut_for < WATCH_TIME and self.changes.leaks(frame, nozzle, self._shut_at)
+        if grows or self._flowing_for > LEAK_TIME:
             self.leak = (
                 f"material keeps landing at x = {nozzle[0]:.2f} m, y = {nozzle[1]:.2f} m; "
                 "the valve is stuck open: stop the pump"

@@ -17,7 +17,7 @@ class Budget:
     """Counts from a `start`, with `planned` s of spraying ahead. Maps are [rows, columns] in m."""
 
     def __init__(self, cell: Workcell, planned: float, height: NDArray, goal: NDArray) -> None:
-        self._cell, self.planned = cell, planned
+        self._cell, self._planned = cell, planned
         need = (goal - height).clip(min=0)
         layer = np.where(cell.surface.mask, need.clip(min=cell.surface.target_thickness), np.inf)
         self._allowed = need + PLACE * layer
@@ -33,11 +33,11 @@ class Budget:
 
     def fault(self, estimate: NDArray) -> str:
         cell, check = self._cell, "check the pump, spray.flow and the camera"
-        if self._volume > VOLUME * self.planned + SPARE_VOLUME:
+        if self._volume > VOLUME * self._planned + SPARE_VOLUME:
             litres = 1e3 * self._volume * cell.spray.flow
             return f"{litres:.0f} L were commanded, over {VOLUME:g} times the plan; {check}"
-        if self._time > TIME * self.planned + SPARE_TIME:
-            return f"the job has run {self._time:.0f} s, for a plan of {self.planned:.0f}; {check}"
+        if self._time > TIME * self._planned + SPARE_TIME:
+            return f"the job has run {self._time:.0f} s, for a plan of {self._planned:.0f}; {check}"
         if (over := self._laid - self._allowed).max() > 0:
             laid = 1e3 * self._laid.flat[over.argmax()]
             return f"enough for {laid:.0f} mm was sprayed at {place(cell, over)}; {check}"

@@ -10,7 +10,8 @@ OUR_DOING = 3.0  # times the commanded deposit; the flow's own check comes well 
 PERSISTENCE = 0.7  # s; dust and a swinging hose have moved on by then
 WIDESPREAD = 0.5  # share of the cells in view
 LEAK_REACH = 4.0  # sigmas from the nozzle
-LEAK_CELLS = 3
+LEAK_CELLS = 4
+LEAK_MEMORY = 0.97  # for each frame
 
 
 class Changes:
@@ -27,6 +28,9 @@ class Changes:
         self._risen_at = np.full_like(self.lost, np.inf, float)  # s
         self._fell = np.zeros(self.lost.shape, bool)
         self._rises = np.zeros_like(self.lost)  # since the valve was last open
+        self._swept = np.zeros_like(self._fell)  # by the nozzle, since then
+        self._gone = np.zeros_like(self._fell)  # lower than the first scan
+        self.brewing = False  # a patch has risen that is too new to judge
 
     def sunken(self, frame: NDArray) -> Cells:
         """Where `frame` lies too low to be compared with what was laid."""
@@ -35,7 +39,7 @@ class Changes:
     def look(self, time: float, frame: NDArray) -> None:
         """During a job, after the ledger has looked at `frame`."""
         ledger, seen = self._ledger, ~np.isnan(frame)
-        risen, sunken = self._risen(frame), self.sunken(frame)
+        risen, sunken = self._risen(), self.sunken(frame)
         bare = (
             np.isnan(ledger.height)
             & (ledger.laid[-1] < ledger.untouched)
@@ -45,8 +49,11 @@ class Changes:
         self._risen_at[seen & ~risen] = np.inf
         self._risen_at[risen] = self._risen_at[risen].clip(max=time)
         self._fell = np.where(seen, sunken & (ledger.streak > 1), self._fell)
+        self.brewing = False
         if not (risen.any() or sunken.any()):
             return
+        self._gone |= self._fell & (frame < self.substrate - self._gate)
+        self.brewing = bool(patches(self._cell, risen).any())
         rose = patches(self._cell, time - self._risen_at >= PERSISTENCE) & risen
         fell = patches(self._cell, self._fell | (self.lost > 0)) & self._fell & seen
         change = frame - ledger.height
@@ -58,10 +65,10 @@ class Changes:
         elif rose.any():
             self.fault = (
                 f"the surface has risen by {_typical(change, rose)} around {self._at(rose)}, where "
-                "nothing was sprayed; something is in the way, or the camera's frames are flipped "
-                "or do not match the nozzle's pose"
+                "no such thing was sprayed; something is in the way, or the camera has moved, "
+                "or its frames are flipped"
             )
-        elif (gone := patches(self._cell, fell & (frame < self.substrate - self._gate))).any():
+        elif (gone := patches(self._cell, self._gone) & seen).any():
             self.fault = (
                 f"the surface lies {_typical(frame - self.substrate, gone)} below its first scan "
                 f"around {self._at(gone)}; something was in the way then, or has moved since"
@@ -75,27 +82,35 @@ class Changes:
         ledger.rebase(fell | lone, frame)
 
     def note_spraying(self) -> None:
-        self._rises[:] = 0
+        self._rises[:], self._swept[:] = 0, False
 
-    def leaks(self, frame: NDArray, nozzle: NDArray) -> bool:
-        """With the valve shut: whether the surface at `nozzle` [2] keeps on rising."""
-        if (risen := self._risen(frame)).any():
-            reach, target = LEAK_REACH * self._cell.spray.sigma, self._cell.surface.target_thickness
-            risen &= (distances(self._cell, nozzle) < reach) & (
-                frame - self._ledger.height < target
-            )
-            self._rises += risen
+    def leaks(self, frame: NDArray, nozzle: NDArray, shut_at: NDArray | None) -> bool:
+        """With the valve shut at `shut_at`: whether the surface rises under `nozzle`. Each is [2].
+
+        Where the valve shut, the hose's last material lands too, so it must rise twice there.
+        """
+        sigma, target = self._cell.spray.sigma, self._cell.surface.target_thickness
+        near = distances(self._cell, nozzle) < LEAK_REACH * sigma
+        self._swept |= near
+        self._rises *= LEAK_MEMORY
+        anywhere = self._risen() & (frame - self._ledger.height < target)
+        risen = anywhere & self._swept
+        if risen.sum() < anywhere.sum() / 2:  # then it is not the nozzle's doing
+            return False
+        if risen.any():
+            far = shut_at is None or distances(self._cell, shut_at) > LEAK_REACH * sigma
+            self._rises += risen * (1 + np.asarray(far))
             self._ledger.rebase(risen, frame)
-        return int((self._rises > 1).sum()) >= LEAK_CELLS
+        return bool(risen.any() and patches(self._cell, self._rises > 1, LEAK_CELLS).any())
 
     @property
     def _gate(self) -> float:
         surface = self._cell.surface
         return max(self._ledger.gate, min(surface.tolerance, 0.15 * surface.target_thickness))
 
-    def _risen(self, frame: NDArray) -> Cells:
+    def _risen(self) -> Cells:
         ledger = self._ledger
-        beyond = frame - ledger.height > OUR_DOING * ledger.laid[-1] + self._gate
+        beyond = ledger.steady - ledger.height > OUR_DOING * ledger.laid[-1] + self._gate
         return beyond & (ledger.streak > ledger.witnesses)
 
     def _at(self, cells: Cells) -> str:

@@ -14,6 +14,9 @@ GATE = 5.0  # deviations of a frame by which two sightings of one height may dif
 UNTOUCHED = 0.1  # deviations of a frame; a smaller deposit is none
 WORTH_SEEING = 0.04  # targets; a smaller deposit says too little of the flow
 USUAL_FLOW = 1.7  # factor up to which one sighting of growth is believed
+ANY_FLOW = 7.0  # factor beyond which growth has some other cause
+METER_RANGE = (0.4, 2.3)  # factors beyond which a reading is not believed on its own
+CONFIDENCE = 3.0  # deviations
 HAZE_MEMORY = 0.98  # for each frame
 HAZY, VERY_HAZY = 0.002, 0.05  # shares of the sightings that prove to have been dust
 
@@ -28,6 +31,16 @@ class Growth(NamedTuple):
     metered: float  # NaN unless a meter read all the while
     variance: float  # of `seen`
 
+    @property
+    def error(self) -> float:
+        """The most by which `seen` may be off."""
+        return CONFIDENCE * self.variance**0.5
+
+    @property
+    def flows(self) -> tuple[float, float]:
+        """The lowest and the highest flow factor that could have given this growth."""
+        return (self.seen - self.error) / self.most, (self.seen + self.error) / self.least
+
 
 class Ledger:
     """Maps are [rows, columns] in m. `scan` is NaN where it showed nothing."""
@@ -37,6 +50,7 @@ class Ledger:
         self.height = np.array(scan, np.float32)
         self.laid = np.zeros((len(WIDTHS), *scan.shape), np.float32)  # at the described flow
         self.streak = np.zeros_like(self.height)  # sightings in a row that agree
+        self.steady = self.height.copy()  # the lower of the last two sightings, where just seen
         self._metered = np.zeros_like(self.height)
         self._last, self._laid_since_last = self.height.copy(), np.zeros_like(self.height)
         self._ghosts, self._checks = 0.0, 1 / HAZY
@@ -71,21 +85,30 @@ class Ledger:
         self._checks = HAZE_MEMORY * self._checks + np.count_nonzero(seen) + 1
         agrees = (abs(change) < self.gate) & (since < self.gate)
         np.copyto(self.streak, self.streak * agrees + 1, where=seen)
+        self.steady = np.minimum(frame, self._last)
         np.copyto(self._last, frame, where=seen)
         since[seen] = 0
 
-    def settle(self, frame: NDArray) -> Growth:
-        """Account for what `frame`, the last looked at, shows of the fresh deposit."""
-        fresh = self.laid[1] > WORTH_SEEING * self.cell.surface.target_thickness
-        growth, most = frame - self.height, self.laid.max(0)
+    def settle(self, frame: NDArray) -> tuple[Growth, Growth]:
+        """Account for what `frame`, the last looked at, shows of the fresh deposit.
+
+        Returns all of it, and the part that was laid while the meter read outside METER_RANGE.
+        """
+        laid, most = self.laid[1], self.laid.max(0)
+        fresh, growth = (
+            laid > WORTH_SEEING * self.cell.surface.target_thickness,
+            frame - self.height,
+        )
         sure = self.streak >= np.maximum(self.witnesses, 1 + (growth > USUAL_FLOW * most))
-        cells = fresh & sure & (growth > -self.gate)
-        maps = growth, self.laid[1], self.laid.min(0), most, self._metered
-        sums = np.stack(maps)[:, cells].sum(1) * self._seconds
-        variance = 2 * np.count_nonzero(cells) * (self.gate / GATE * self._seconds) ** 2
+        cells = fresh & sure & (growth > -self.gate) & (growth < ANY_FLOW * most + self.gate)
+        variance = np.full_like(laid, 2 * (self.gate / GATE) ** 2 * self._seconds)
+        maps = growth, laid, self.laid.min(0), most, self._metered, variance
+        terms = np.stack(maps)[:, cells] * self._seconds
+        metered = terms[4] / terms[1]
+        odd = (metered < METER_RANGE[0]) | (metered > METER_RANGE[1])
         first_seen = np.isnan(self.height) & ~np.isnan(frame) & (self.streak > self.witnesses)
         self.rebase(cells | first_seen, frame)
-        return Growth(*sums.tolist(), variance)  # type: ignore[call-arg]
+        return Growth(*terms.sum(1).tolist()), Growth(*terms[:, odd].sum(1).tolist())
 
     def rebase(self, cells: Cells, frame: NDArray) -> None:
         np.copyto(self.height, frame, where=cells)

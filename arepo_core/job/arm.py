@@ -96,7 +96,7 @@ class ArmLag:
         cosine = float((expected @ moved / length(expected)[:, 0]).max() / distance)
         angle = math.acos(min(max(cosine, -1.0), 1.0))
         off = math.sin(min(angle, math.pi / 2)) - SWAY * max(cosine, 0.0)
-        self.astray = max(self.astray + distance * (off if off > 0 else -1.0), 0.0)
+        self.astray = max(self.astray + distance * (off if off > 0 else -SWAY), 0.0)
         self.angle = angle if off > 0 else self.angle
 
     def run_on(self, pose_age: float) -> Vector:

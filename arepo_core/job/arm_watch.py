@@ -9,7 +9,7 @@ from arepo_core.workcell import Workcell
 
 MAX_GAIN = 1.5  # of measured over commanded speed
 ASTRAY = 0.04  # m that the arm may travel in a direction which no command explains
-CORNERING = 0.15  # s of that at top speed on top, while spraying: no model is exact in turns
+CORNERING = 0.1  # s of that at top speed on top, while spraying: no model is exact in turns
 SLOWER, SUDDENLY_SLOWER = 0.8, 0.65  # shares of the planned speed that call for a new plan
 SLOWER_FOR = 0.5  # s
 

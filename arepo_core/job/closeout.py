@@ -28,7 +28,7 @@ class Closeout:
         """`nozzle` is [2] m, and `shift` [rows, columns] how far the camera has moved, in m."""
         heights, surface = self.inspection.heights, self._cell.surface
         if self.judgement is None:
-            if not self._looks_on(now, nozzle, shift):
+            if not self._looks_on(now, nozzle):
                 self.vantage = None
                 self._judge(shift)
         # Noise alone must not turn a verdict that was close.
@@ -49,7 +49,7 @@ class Closeout:
     def _clear(self) -> bool:
         return np.isfinite(self.inspection.heights)[self._cell.surface.mask].mean() > CLEAR_SHARE
 
-    def _looks_on(self, now: float, nozzle: NDArray, shift: NDArray) -> bool:
+    def _looks_on(self, now: float, nozzle: NDArray) -> bool:
         lacking = self.inspection.lacking
         if not lacking.any() or now - self.inspection.landed > TIME_LIMIT:
             return False
@@ -58,8 +58,8 @@ class Closeout:
             self._lacking, self._gained_at = min(lacking.sum(), self._lacking), now
         if now - self._gained_at < PATIENCE or not self._clear:
             return True
-        unverified = self.inspection.judgement(shift).verdict is Verdict.UNVERIFIED
-        if not unverified or len(self._visited) > MOVES:
+        unseen = np.isnan(self.inspection.heights) & self._cell.surface.mask
+        if not unseen.any() or len(self._visited) > MOVES:
             return False
         self._visited = self._visited or [(nozzle[0], nozzle[1])]
         self.vantage, self._gained_at = self._farthest_corner(), now

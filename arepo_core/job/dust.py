@@ -33,17 +33,17 @@ class DustWatch:
         if seen < self._clear_count:
             self._obscured_at = now
 
-    def too_uncertain(self, now: float, uncertainty: NDArray) -> bool:
+    def too_uncertain(self, now: float, uncertainty: NDArray, must_look: bool) -> bool:
         variance = uncertainty[self._mask] ** 2
         added = (variance - self._variance_at_look).clip(min=0) / self._tolerance**2
         blackout = self._heard_at - self._glimpsed_at > BLACKOUT
         if self._paused_at is None:
-            if added.mean() > 1 or (blackout and added.max() > 1):
+            if must_look or added.mean() > 1 or (blackout and added.max() > 1):
                 self._paused_at = now
         elif now - self._paused_at > LOOK_TIME:
             if self._heard_at - max(self._obscured_at, self._paused_at) > LOOK_TIME:
                 # Whatever the air now hides, such as the ground behind the arm, stays hidden.
                 self._variance_at_look, self._paused_at = variance, None
-            elif not blackout and added.mean() < RECOVERED**2 and added.max() < 1:
+            elif not (blackout or must_look) and added.mean() < RECOVERED**2 and added.max() < 1:
                 self._paused_at = None
         return self._paused_at is not None

@@ -1,5 +1,7 @@
 """Whether a scanned surface is fit to be sprayed. Maps are [rows, columns] in m, NaN if unseen."""
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +12,9 @@ from arepo_core.metrics import goal_surface
 from arepo_core.workcell import Workcell
 
 ARM_MARGIN = 0.1  # share of the gap from the target up to the nozzle
-ARM_REACH = 0.4  # m from the nozzle, within which the camera sees some of an arm that is in view
-FRAGMENT = 0.04  # share of the surface; a camera sees a plain arm in pieces of up to this
+ARM_REACH = 0.12  # m from the nozzle, within which the arm's lowest piece lies
+ARM_WIDTH = 0.32  # m at most
+TOOL_LENGTH = 0.15  # m by which the arm's other pieces are behind the nozzle's tip
 PROUD = 2.0  # targets above the goal, or above the ground beside it
 SHEER = 1.0  # rise over run, which no sprayable rock keeps up over such a height
 
@@ -37,17 +40,20 @@ def objection(cell: Workcell, scan: NDArray, nozzle_position: Vector) -> str:
 
 
 def _arm(cell: Workcell, scan: NDArray, nozzle: Vector) -> NDArray[np.bool_]:
-    """The arm is no lower than its nozzle, and reaches to it. Rock that is as high does not."""
+    """The arm is slender, and is at the nozzle or well behind it. In doubt, it is an obstacle."""
     high = np.isfinite(scan) & np.isnan(without_arm(cell, scan, nozzle[2]))
+    arm, reach = np.zeros_like(high), distances(cell, nozzle)
     if not high.any():
-        return high
-    numbers, share = groups(high), ARM_MARGIN * (nozzle[2] - cell.surface.target_thickness)
-    arm = np.zeros_like(high)
-    reach = distances(cell, nozzle)
+        return arm
+    numbers, side = groups(high), math.ceil(ARM_WIDTH / cell.surface.resolution) + 1
+    broad = cv2.erode(high.astype(np.uint8), np.ones((side, side), np.uint8), borderValue=0) > 0
     for number in np.unique(numbers[high]):
         piece = numbers == number
-        attached = reach[piece].min() < ARM_REACH or piece.mean() < FRAGMENT
-        arm |= piece & attached & (np.median(scan[piece]) > nozzle[2] - share)
+        behind = np.median(scan[piece]) - nozzle[2]
+        attached = reach[piece].min() < ARM_REACH + cell.surface.resolution
+        ledge = any(edge.all() for edge in (piece[0], piece[-1], piece[:, 0], piece[:, -1]))
+        least = -ARM_MARGIN * nozzle[2] if attached else TOOL_LENGTH
+        arm |= piece & (behind > least and not ledge and not broad[piece].any())
     return arm
 
 
@@ -61,7 +67,8 @@ def _clearance(cell: Workcell, scan: NDArray) -> str:
     return (
         f"no clearance: the surface will reach {1e3 * top:.0f} mm at "
         f"{place(cell, np.where(close, finished, -np.inf))}, and the nozzle travels at "
-        f"{1e3 * standoff:.0f} mm; remove what stands there, or raise nozzle.standoff"
+        f"{1e3 * standoff:.0f} mm; remove what stands there, or raise nozzle.standoff; "
+        "if that is the arm, jog it out of the camera's view"
     )
 
 

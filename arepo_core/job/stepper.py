@@ -25,6 +25,7 @@ from arepo_core.workcell import Workcell
 BEGAN = 1.0  # s on the made-up clock
 INSTANT = 1e-6  # s
 POSE_INTERVAL = 0.2  # s at most; the Surveyor takes a longer silence for lost messages
+METER_PATIENCE = 2.7  # s
 NEVER_SHUT = "the estimate has reached the target; with the valve open, nothing was inspected"
 
 
@@ -115,7 +116,7 @@ class Stepper:
         if outlook.done and not self._switches_valve:
             # It steers on, since a caller who sprays on would otherwise build a mound.
             self._state, self.verdict, self.reason = State.SPRAYING, Verdict.UNVERIFIED, NEVER_SHUT
-        elif fault := outlook.fault or outlook.problem or self._arm_fault():
+        elif fault := outlook.fault or outlook.problem or self._meter_fault() or self._arm_fault():
             self._state, self.verdict, self.reason, self._approach = (
                 State.FAULT,
                 "fault",
@@ -129,6 +130,16 @@ class Stepper:
             self._switch(outlook)
         else:
             self._state = State.SPRAYING
+
+    def _meter_fault(self) -> str:
+        """The graph would shut the valve and look. With an open valve, the dust stays."""
+        meter = self._surveyor.meter
+        if self._switches_valve or not meter.in_doubt or meter.odd_for < METER_PATIENCE:
+            return ""
+        return (
+            f"the meter reads {meter.reading:.2f} times spray.flow, and dust keeps the camera from "
+            "checking it; look at the pump, the hose and the meter"
+        )
 
     def _switch(self, outlook: Outlook) -> None:
         """The states that the valve's shutting allows."""

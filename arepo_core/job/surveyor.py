@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from arepo_core.control.navigator import Belief, Navigator
 from arepo_core.errors import InputError
+from arepo_core.evidence.meter import MeterCheck
 from arepo_core.evidence.noise import Repeats
 from arepo_core.job.closeout import Closeout
 from arepo_core.job.deadman import SILENCE
@@ -168,8 +169,9 @@ class Surveyor:
             # What is in the hose still lands after the valve is told to shut.
             coming = self._valve.delay if self._valve.flowing(now) else 0.0
             done = self._outlook.done or (navigator.running and belief.time_left <= coming)
+            doubted = navigator.audit.meter.in_doubt and navigator.running
             blind = not (self._dry_run or done) and self._dust.too_uncertain(
-                now, belief.uncertainty
+                now, belief.uncertainty, doubted
             )
             found = navigator.fault if self._sprayed else ""
             self._outlook = replace(
@@ -192,6 +194,10 @@ class Surveyor:
                 self.unfinished = UnfinishedLayer(navigator.bookmark, belief.estimate)
         self._belief_time = now
         return self._belief, self._outlook
+
+    @property
+    def meter(self) -> MeterCheck:
+        return self._navigator.audit.meter
 
     @property
     def _recording(self) -> bool:

@@ -1,0 +1,95 @@
+"""Whether the flow meter is to be believed.
+
+Flows are factors on the described flow, and volumes are seconds of it.
+"""
+
+import math
+
+import numpy as np
+
+from arepo_core.evidence.ledger import METER_RANGE, Growth
+
+DROPPED = "going on without the flow meter, which reads"
+
+NO_FLOW = 0.2
+AGREEMENT = (0.65, 1.4)  # of the growth seen over the growth metered
+OTHER_UNITS = 20.0  # no pump gives so much
+STROKE = 0.8  # s of readings that one stop of a piston pump may cover
+ODD_SPAN = 0.25  # the volume on which the camera judges a reading that is far off
+
+
+class MeterCheck:
+    """`notice` says why the meter was dropped. A dropped meter stays so for the whole job."""
+
+    def __init__(self) -> None:
+        self.notice = ""
+        self.reading = math.nan
+        self.odd_for = 0.0  # s that the readings have been outside METER_RANGE
+        self.agrees = False  # with the camera, lately
+        self.confirmed: Growth | None = None  # what the camera saw of the odd readings, if alike
+        self._level = 1.0  # the flow on which the camera last agreed with it
+        self._was_usual = False
+        self._odd = np.zeros(len(Growth._fields))
+
+    @property
+    def low_flow(self) -> bool:
+        """Whether two sensors say that the pump is weak, but runs."""
+        return NO_FLOW < self._level < 2 * METER_RANGE[0] and not self.notice
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether only the camera can tell if the pump or the meter is at fault."""
+        return self.odd_for > STROKE and not self.notice
+
+    @property
+    def trusted(self) -> bool:
+        if self.notice or self.in_doubt:
+            return False
+        dips = self.reading < METER_RANGE[0] and self._was_usual
+        return dips or not self.odd_for
+
+    def hear(self, reading: float, duration: float) -> None:
+        """The mean `reading` over `duration` s with the valve open; NaN if there is none."""
+        if math.isnan(reading) or self.notice:
+            return
+        least = max(min(METER_RANGE[0], AGREEMENT[0] * self._level), NO_FLOW)
+        usual = least <= reading <= METER_RANGE[1]
+        self.reading, self._was_usual = reading, self._was_usual or usual
+        self.odd_for = (self.odd_for + duration) * (not usual)
+        if usual:
+            self._odd[:], self.confirmed = 0, None
+        if abs(reading) > OTHER_UNITS and self.odd_for > STROKE:
+            self.notice = f"{DROPPED} {reading:.0f} times spray.flow; it must give m^3/s"
+
+    def compare(self, lately: Growth | None, odd: Growth) -> None:
+        """`odd` is the newest frame's growth under readings outside METER_RANGE."""
+        if lately and not math.isnan(lately.metered):
+            self.agrees = self._matches(lately)
+            if self.agrees and not self.odd_for:
+                self._level = lately.metered / lately.commanded
+        self._odd += odd
+        if self.in_doubt and (span := Growth(*self._odd.tolist())).commanded > ODD_SPAN:
+            lowest, highest = span.flows
+            if self._matches(span) and not (
+                lowest < METER_RANGE[1] and highest > 2 * METER_RANGE[0]
+            ):
+                self.confirmed, self._level = span, span.metered / span.commanded
+                self.odd_for *= not self.low_flow
+            if span.commanded > 4 * ODD_SPAN:
+                self._odd[:] = 0
+
+    def give_up(self) -> None:
+        """The camera has had its look, and could not tell."""
+        self.notice = f"{DROPPED} {self.reading:.2f} times spray.flow; nothing bears that out"
+
+    def forget(self) -> None:
+        self.odd_for, self.confirmed = 0.0, None
+
+    def _matches(self, span: Growth) -> bool:
+        """A meter that the camera contradicts is dropped, if the camera is near `spray.flow`."""
+        (lowest, highest), metered = span.flows, span.metered / span.commanded
+        matches = highest > AGREEMENT[0] * metered and lowest < AGREEMENT[1] * metered + NO_FLOW / 2
+        seen = span.seen / span.commanded
+        if not (matches or self.notice) and METER_RANGE[0] < seen < METER_RANGE[1]:
+            self.notice = f"{DROPPED} {metered:.2f} times spray.flow where {seen:.2f} is seen"
+        return matches and not self.notice
