@@ -45,7 +45,7 @@ def camera_streams(cell: Workcell) -> list[tuple[Topic, Topic]]:
 
 def with_simulated_camera(cell: Workcell) -> Workcell:
     """`cell` without the keys that describe its real driver."""
-    return cell.changed(camera={"topics": {}, "baseline": None})
+    return cell.changed(camera={"topics": {}, "baseline": None, "reference": None})
 
 
 class CameraFeed:

@@ -231,7 +231,7 @@ class Navigator:
         audit.hear(period, self.running)
         if newest is not None and not self._resumed and not self._scanned.all():
             self._complete_substrate()
-        tracker.least_flow = audit.least_flow
+        tracker.least_flow = audit.meter.least_flow
         believed = spraying and audit.meter.trusted
         metered = np.array([max(meter, 0) * self.cell.spray.flow if believed else np.nan], "f")
         tracker.absorb(strokes, self._merged(end, fresh), metered)

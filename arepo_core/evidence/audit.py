@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from arepo_core.evidence.budget import Budget
 from arepo_core.evidence.changes import Changes
 from arepo_core.evidence.flow import FlowCheck
-from arepo_core.evidence.ledger import METER_RANGE, WIDTHS, Ledger
+from arepo_core.evidence.ledger import WIDTHS, Ledger
 from arepo_core.evidence.meter import NO_FLOW
 from arepo_core.evidence.places import distances
 from arepo_core.evidence.shift import Shift
@@ -64,11 +64,6 @@ class Audit:
     def notice(self) -> str:
         return "; ".join(filter(None, (self.meter.notice, self.changes.notice)))
 
-    @property
-    def least_flow(self) -> float:
-        """The factor below which the nozzle does not slow down, lest a sensor be wrong."""
-        return NO_FLOW if self.meter.low_flow else METER_RANGE[0]
-
     def fault(self, estimate: NDArray) -> str:
         if self._frozen_for > FROZEN_AFTER:
             return "the camera repeats an old frame under new stamps; restart its driver"
@@ -102,7 +97,7 @@ class Audit:
                 self.changes.look(period.end, frame)
             # Growth where nothing was sprayed has a likelier cause than the flow.
             if not self.changes.brewing and (running or self._shut_for < DRAINED_AFTER):
-                self.flow.hear(*ledger.settle(frame))
+                self.flow.hear(*ledger.settle(frame), inflated=ledger.witnesses > 2)
         self._watch_valve(period, frame)
 
     def for_filter(self, frame: NDArray, running: bool) -> NDArray:

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.evidence.places import place
+from arepo_core.evidence.places import PATCH_CELLS, patches, place
 from arepo_core.workcell import Workcell
 
 VOLUME = 1.75  # times the plan's
 SPARE_VOLUME = 3.0  # s of flow, so that the last strokes of a job can be resumed
 TIME, SPARE_TIME = 7.0, 180.0  # times the plan's, and s on top
-PLACE = 1.25  # full layers beyond what a cell lacked, at the described flow
+PLACE = 1.1  # full layers beyond what a cell lacked, at the described flow
 MOUND = 0.65  # full layers above the goal, as estimated
 
 
@@ -41,6 +41,6 @@ class Budget:
         if (over := self._laid - self._allowed).max() > 0:
             laid = 1e3 * self._laid.flat[over.argmax()]
             return f"enough for {laid:.0f} mm was sprayed at {place(cell, over)}; {check}"
-        if (over := estimate - self._highest).max() > 0:
+        if patches(cell, (over := estimate - self._highest) > 0, PATCH_CELLS).any():
             return f"a mound is growing at {place(cell, over)}; check the arm's speed and the flow"
         return ""

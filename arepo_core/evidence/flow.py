@@ -10,14 +10,14 @@ from collections import deque
 import numpy as np
 
 from arepo_core.evidence.ledger import Growth
-from arepo_core.evidence.meter import NO_FLOW, MeterCheck
+from arepo_core.evidence.meter import LEAST_FLOW, NO_FLOW, MeterCheck
 
 HIGH_FLOW, HIGH_FLOW_SPAN = 1.9, 0.7  # and the volume over which it is judged
 NO_FLOW_SPAN = 1.2  # twice the longest stop of a piston pump
 METER_SPAN = 2.0
 # Volumes, and the least flow over each that goes unchallenged. A camera that understates would
 # look the same, so only a meter can vouch for less.
-WEAK_FLOWS = ((8.0, 0.42), (30.0, 0.55))
+WEAK_FLOWS = ((8.0, 0.42), (30.0, LEAST_FLOW))
 KEPT = 4000  # frames
 
 
@@ -30,13 +30,15 @@ class FlowCheck:
         # Running totals, the newest last, so that any span is a difference.
         self._totals: deque[np.ndarray] = deque([np.zeros(len(Growth._fields) + 1)], maxlen=KEPT)
 
-    def hear(self, growth: Growth, odd: Growth) -> None:
-        """A frame's growth, and the part of it for which the meter read far off."""
+    def hear(self, growth: Growth, odd: Growth, inflated: bool) -> None:
+        """`odd` is the part for which the meter read far off. Dust may have `inflated` both."""
         if not growth.commanded:
             return
         self._totals.append(self._totals[-1] + np.nan_to_num([*growth, math.isnan(growth.metered)]))
-        self.meter.compare(self._latest(METER_SPAN), odd)
-        self.fault = self.fault or self._too_much() or self._nothing() or self._too_little()
+        if not inflated:
+            self.meter.compare(self._latest(METER_SPAN), odd)
+            self.fault = self.fault or self._too_much()
+        self.fault = self.fault or self._nothing() or self._too_little()
 
     def forget(self) -> None:
         """At a `start`. What was found before may have been mended."""

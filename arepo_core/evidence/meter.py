@@ -12,6 +12,7 @@ from arepo_core.evidence.ledger import METER_RANGE, Growth
 DROPPED = "going on without the flow meter, which reads"
 
 NO_FLOW = 0.2
+LEAST_FLOW = 0.55  # that one sensor alone can vouch for
 AGREEMENT = (0.65, 1.4)  # of the growth seen over the growth metered
 OTHER_UNITS = 20.0  # no pump gives so much
 STROKE = 0.8  # s of readings that one stop of a piston pump may cover
@@ -32,9 +33,11 @@ class MeterCheck:
         self._odd = np.zeros(len(Growth._fields))
 
     @property
-    def low_flow(self) -> bool:
-        """Whether two sensors say that the pump is weak, but runs."""
-        return NO_FLOW < self._level < 2 * METER_RANGE[0] and not self.notice
+    def least_flow(self) -> float:
+        """The lowest flow to act on. It is lower where two sensors say that the pump is weak."""
+        return (
+            LEAST_FLOW if self.notice else min(max(AGREEMENT[0] * self._level, NO_FLOW), LEAST_FLOW)
+        )
 
     @property
     def in_doubt(self) -> bool:
@@ -52,8 +55,7 @@ class MeterCheck:
         """The mean `reading` over `duration` s with the valve open; NaN if there is none."""
         if math.isnan(reading) or self.notice:
             return
-        least = max(min(METER_RANGE[0], AGREEMENT[0] * self._level), NO_FLOW)
-        usual = least <= reading <= METER_RANGE[1]
+        usual = min(METER_RANGE[0], self.least_flow) <= reading <= METER_RANGE[1]
         self.reading, self._was_usual = reading, self._was_usual or usual
         self.odd_for = (self.odd_for + duration) * (not usual)
         if usual:
@@ -74,7 +76,7 @@ class MeterCheck:
                 lowest < METER_RANGE[1] and highest > 2 * METER_RANGE[0]
             ):
                 self.confirmed, self._level = span, span.metered / span.commanded
-                self.odd_for *= not self.low_flow
+                self.odd_for *= not NO_FLOW < self._level < METER_RANGE[0]
             if span.commanded > 4 * ODD_SPAN:
                 self._odd[:] = 0
 

@@ -34,15 +34,15 @@ class Shift:
         self._plane += self._covariance @ ((level - self._rest)[resting] @ terms)
         renewed = ~resting & (ledger.streak > 1) & ~np.isnan(frame)
         renewed &= (self._laid >= ledger.untouched) | np.isnan(self._rest)
-        np.copyto(self._rest, level, where=renewed)
+        if renewed.any():
+            # What may be noise must not be handed down to the next coat's first sightings.
+            shift, doubt = self._terms[renewed] @ self._plane, self._error(self._terms[renewed]) / 2
+            self._rest[renewed] = frame[renewed] - shift**3 / (shift**2 + doubt**2)
         self._laid[renewed] = 0
 
     def least(self) -> NDArray:
         """[rows, columns] m by which each cell has surely shifted."""
-        # The same first sightings serve in every frame, so their errors do not average out.
-        variance = ((self._terms @ self._covariance) * self._terms).sum(-1) / (1 - MEMORY)
-        error = CONFIDENCE * self._ledger.gate / GATE * np.sqrt(variance)
-        return (abs(self._terms @ self._plane) - error).clip(min=0)
+        return (abs(self._terms @ self._plane) - self._error(self._terms)).clip(min=0)
 
     def fault(self) -> str:
         noise = self._ledger.noise
@@ -56,6 +56,12 @@ class Shift:
             f"parts of the surface that were not being sprayed have shifted by {1e3 * largest:.1f} "
             "mm; the camera or the panel has moved"
         )
+
+    def _error(self, terms: NDArray) -> NDArray:
+        """The most by which the plane may be off at each of `terms` [..., 3], in m."""
+        # The same first sightings serve in every frame, so their errors do not average out.
+        variance = ((terms @ self._covariance) * terms).sum(-1) / (1 - MEMORY)
+        return CONFIDENCE * self._ledger.gate / GATE * np.sqrt(variance)
 
     @property
     def _covariance(self) -> NDArray:
