@@ -46,7 +46,7 @@
   <exec_depend>python3-tensorboard-pip</exec_depend>
 
   <test_depend>python3-hypothesis</test_depend>
-  <test_depend>python3-psutil</test_depend>
+  <exec_depend>python3-psutil</exec_depend>
   <test_depend>python3-pytest</test_depend>
   <test_depend>rosgraph_msgs</test_depend>
 

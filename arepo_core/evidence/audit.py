@@ -68,12 +68,13 @@ class Audit:
         if self._frozen_for > FROZEN_AFTER:
             return "the camera repeats an old frame under new stamps; restart its driver"
         found = self.changes.fault or self.flow.fault or self.shift.fault()
-        return found or self.budget.fault(estimate)
+        return found or self.budget.fault(None if self.ledger.very_hazy else estimate)
 
     def hear(self, period: Period, running: bool) -> None:
         """While a job is not `running`, people may be at the surface, so only a leak counts."""
         ledger, meter = self.ledger, self.meter
         deposits = np.zeros_like(ledger.laid)
+        ledger.wait(period.duration)
         if period.spraying:
             along_y, along_x = self._panel.profiles(period.strokes.points, self._sigmas)
             deposits = (along_y * period.strokes.volumes[..., None]).mT @ along_x
@@ -97,7 +98,7 @@ class Audit:
                 self.changes.look(period.end, frame)
             # Growth where nothing was sprayed has a likelier cause than the flow.
             if not self.changes.brewing and (running or self._shut_for < DRAINED_AFTER):
-                self.flow.hear(*ledger.settle(frame), inflated=ledger.witnesses > 2)
+                self.flow.hear(*ledger.settle(frame), inflated=ledger.very_hazy)
         self._watch_valve(period, frame)
 
     def for_filter(self, frame: NDArray, running: bool) -> NDArray:

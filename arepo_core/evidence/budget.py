@@ -31,7 +31,8 @@ class Budget:
         self._volume += flow * spraying
         self._laid += flow * deposit
 
-    def fault(self, estimate: NDArray) -> str:
+    def fault(self, estimate: NDArray | None) -> str:
+        """`estimate` is None where it cannot be relied on."""
         cell, check = self._cell, "check the pump, spray.flow and the camera"
         if self._volume > VOLUME * self._planned + SPARE_VOLUME:
             litres = 1e3 * self._volume * cell.spray.flow
@@ -41,6 +42,9 @@ class Budget:
         if (over := self._laid - self._allowed).max() > 0:
             laid = 1e3 * self._laid.flat[over.argmax()]
             return f"enough for {laid:.0f} mm was sprayed at {place(cell, over)}; {check}"
-        if patches(cell, (over := estimate - self._highest) > 0, PATCH_CELLS).any():
+        if (
+            estimate is not None
+            and patches(cell, (over := estimate - self._highest) > 0, PATCH_CELLS).any()
+        ):
             return f"a mound is growing at {place(cell, over)}; check the arm's speed and the flow"
         return ""

@@ -48,7 +48,7 @@ class Changes:
         np.copyto(self.substrate, frame, where=bare & (ledger.streak > ledger.witnesses))
         self._risen_at[seen & ~risen] = np.inf
         self._risen_at[risen] = self._risen_at[risen].clip(max=time)
-        self._fell = np.where(seen, sunken & (ledger.streak > 1), self._fell)
+        self._fell = np.where(seen, sunken & (ledger.streak > ledger.witnesses), self._fell)
         self.brewing = False
         if not (risen.any() or sunken.any()):
             return
@@ -77,7 +77,7 @@ class Changes:
             self.lost[fell] += (ledger.laid[1] - change)[fell]
             self.notice = f"material has fallen off around {self._at(self.lost > 0)}"
         # A lone cell that stays low was dust when it was last seen.
-        lone = sunken & (ledger.streak > 3) & ~widened(self.lost > 0)
+        lone = sunken & (ledger.streak > ledger.witnesses + 2) & ~widened(self.lost > 0)
         self._fell &= ~(fell | lone)
         ledger.rebase(fell | lone, frame)
 
@@ -110,7 +110,7 @@ class Changes:
 
     def _risen(self) -> Cells:
         ledger = self._ledger
-        beyond = ledger.steady - ledger.height > OUR_DOING * ledger.laid[-1] + self._gate
+        beyond = ledger.steady - ledger.height > OUR_DOING * ledger.explained + self._gate
         return beyond & (ledger.streak > ledger.witnesses)
 
     def _at(self, cells: Cells) -> str:

@@ -1,5 +1,6 @@
 """For each cell: the height that it last had, and what was sprayed at it since."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ USUAL_FLOW = 1.7  # factor up to which one sighting of growth is believed
 ANY_FLOW = 7.0  # factor beyond which growth has some other cause
 METER_RANGE = (0.4, 2.3)  # factors beyond which a reading is not believed on its own
 CONFIDENCE = 3.0  # deviations
+LATENESS = 0.5  # s
 HAZE_MEMORY = 0.98  # for each frame
 HAZY, VERY_HAZY = 0.002, 0.05  # shares of the sightings that prove to have been dust
 
@@ -51,6 +53,8 @@ class Ledger:
         self.laid = np.zeros((len(WIDTHS), *scan.shape), np.float32)  # at the described flow
         self.streak = np.zeros_like(self.height)  # sightings in a row that agree
         self.steady = self.height.copy()  # the lower of the last two sightings, where just seen
+        # Frames may be later than their stamps, and then lack what was laid just before.
+        self.recent, self._owed = np.zeros((2, *scan.shape), np.float32)
         self._metered = np.zeros_like(self.height)
         self._last, self._laid_since_last = self.height.copy(), np.zeros_like(self.height)
         self._ghosts, self._checks = 0.0, 1 / HAZY
@@ -65,6 +69,11 @@ class Ledger:
         return UNTOUCHED * self.noise.described
 
     @property
+    def very_hazy(self) -> bool:
+        """Whether dust is so often taken for surface that no growth can be called too much."""
+        return self.witnesses > 2
+
+    @property
     def witnesses(self) -> int:
         """How many sightings make a height sure. Dust that reads as surface calls for more."""
         haze = (self._ghosts - 1) / self._checks
@@ -73,8 +82,17 @@ class Ledger:
     def lay(self, deposits: NDArray, meter: float) -> None:
         """`deposits` has a map for each of WIDTHS, and `meter` is the metered flow factor."""
         self.laid += deposits
+        self.recent += deposits[-1]
         self._laid_since_last += deposits[-1]
         self._metered += np.where(deposits[1] > self.untouched / 10, meter * deposits[1], 0)
+
+    def wait(self, duration: float) -> None:
+        self.recent *= math.exp(-duration / LATENESS)
+
+    @property
+    def explained(self) -> NDArray:
+        """The most that each cell can have grown at the described flow."""
+        return self.laid[-1] + self._owed
 
     def look(self, frame: NDArray) -> None:
         seen, change, since = ~np.isnan(frame), frame - self._last, self._laid_since_last
@@ -112,5 +130,6 @@ class Ledger:
 
     def rebase(self, cells: Cells, frame: NDArray) -> None:
         np.copyto(self.height, frame, where=cells)
+        np.copyto(self._owed, self.recent, where=cells)
         np.copyto(self.laid, 0, where=cells)
         np.copyto(self._metered, 0, where=cells)

@@ -32,7 +32,8 @@ class Shift:
         terms = self._terms[resting]
         self._information = MEMORY * self._information + terms.T @ terms
         self._plane += self._covariance @ ((level - self._rest)[resting] @ terms)
-        renewed = ~resting & (ledger.streak > 1) & ~np.isnan(frame)
+        renewed = ~resting & (ledger.streak > ledger.witnesses) & ~np.isnan(frame)
+        renewed &= ledger.recent < ledger.untouched
         renewed &= (self._laid >= ledger.untouched) | np.isnan(self._rest)
         if renewed.any():
             # What may be noise must not be handed down to the next coat's first sightings.
