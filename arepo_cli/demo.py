@@ -14,6 +14,7 @@ def demo(
     workcell: Path | None = None,
     model: Path | None = None,
     substrate: Path | None = None,
+    mishap: str = "",
     out: Path | None = None,
     record: Path | None = None,
     record_images: bool = False,
@@ -26,6 +27,7 @@ def demo(
         workcell: A workcell file; by default the benchmark panel.
         model: A folder that `arepo train` made; by default the shipped model.
         substrate: A scan to spray on, scaled to fit: heights in .npy, or depths in .npz.
+        mishap: Something to go wrong, as KIND or KIND@SECONDS, such as frozen-camera@20.
         out: The folder for the report; by default a new one under runs/.
         record: A new folder for the job's bag; by default one beside the report.
         record_images: Also record the rendered images.
@@ -38,13 +40,13 @@ def demo(
     from arepo_sim.report_folder import begin_report
 
     workcell = workcell or shipped("config/panel.yaml")
-    graph = demo_graph(workcell, model, seed, substrate)
+    graph = demo_graph(workcell, model, seed, substrate, mishap)
     run_name = time.strftime(f"%Y%m%d-%H%M%S-{os.getpid()}")
     folder = begin_report(out or Path("runs", f"demo-{run_name}"))
     bag = record or folder / (f"bag-{run_name}" if (folder / "bag").exists() else "bag")
     graph = with_recorder(graph, bag, record_images)
     with _progress() as show:
-        run_demo(graph, show)
+        run_demo(graph, show, ends_at_fault=bool(mishap))
         show("drawing the report", 1.0)
         # These come after the nodes have freed their memory.
         from arepo_ros.bags.review import review_bag
@@ -55,6 +57,7 @@ def demo(
         *_, review = review_bag(bag)
         settings = {
             "Scenario": "dust-1",
+            "Mishap": mishap or "none",
             "Seed": seed,
             "Workcell": workcell.name,
             "Substrate": substrate.name if substrate else "random",

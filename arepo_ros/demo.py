@@ -14,8 +14,8 @@ from arepo_ros.launcher import Launcher
 from arepo_ros.network import MIDDLEWARE, announce, is_open, quiet_domain
 from arepo_ros.process import POLL_INTERVAL, StopRequest, ros_context
 
-STUCK_AFTER = 90.0  # s in which the job got no further
-CLEARING_TIME = 3.0  # s to go on after the job, for the dust to settle and a final scan
+STUCK_AFTER = 120.0  # s in which the job got no further
+CLEARING_TIME = 1.0  # s to go on after the job, for its last messages to be recorded
 
 Progress = Callable[[str, float], None]  # what is going on, and the job's progress from 0 to 1
 
@@ -32,7 +32,7 @@ class Witness(Node):
             self.last_fault = status.reason
 
 
-def run_demo(graph: Graph, show: Progress) -> None:
+def run_demo(graph: Graph, show: Progress, ends_at_fault: bool = False) -> None:
     """Start the graph, watch its job to the end, and stop it."""
     if not is_open():
         os.environ.pop(MIDDLEWARE, None)  # there is no driver whose middleware we must share
@@ -54,9 +54,10 @@ def run_demo(graph: Graph, show: Progress) -> None:
             launcher.tend()
             executor.spin_once(POLL_INTERVAL)
             status = witness.status
-            doing = f"{status.state}: {status.reason}" if status.reason else status.state
+            doing = ": ".join(filter(None, (status.state, status.verdict, status.reason)))
             show(doing, status.progress)
-            if not reached[0] and (now := (status.state == status.DONE, status.progress)) > reached:
+            over = status.state == status.DONE or (ends_at_fault and status.state == status.FAULT)
+            if not reached[0] and (now := (over, status.progress)) > reached:
                 reached, reached_at = now, time.monotonic()
             if time.monotonic() - reached_at > STUCK_AFTER:
                 cause = witness.last_fault or doing

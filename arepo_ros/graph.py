@@ -74,9 +74,16 @@ def real_graph(
 
 
 def demo_graph(
-    workcell: Path, model: Path | None = None, seed: int = 0, substrate: Path | None = None
+    workcell: Path,
+    model: Path | None = None,
+    seed: int = 0,
+    substrate: Path | None = None,
+    mishap: str = "",
 ) -> Graph:
-    """The real graph, with a simulated cell that starts one job. No two share a namespace."""
+    """The real graph, with a simulated cell that starts one job. No two share a namespace.
+
+    A `mishap` acts on the heightmaps, so no images are rendered then.
+    """
     cell = Workcell.load(workcell)
     nodes = real_graph(workcell, model).nodes
     if cell.arm.use_sim_time:  # the simulated cell keeps to the wall clock
@@ -86,9 +93,22 @@ def demo_graph(
         from arepo_sim.substrates import describe_scaling  # a real graph needs no simulator
 
         print(f"arepo: {describe_scaling(_absolute(substrate), cell)}", file=sys.stderr)
-    rendered = cell.camera.input != "heightmap"
+    rendered = cell.camera.input != "heightmap" and not mishap
+    if mishap:
+        from arepo_sim.mishap import Mishap
+
+        Mishap.parse(mishap)
+        nodes = tuple(node for node in nodes if node.name != "perception")
     scan = _absolute(substrate)
-    sim = _node("sim", workcell, seed=seed, substrate=scan, heightmaps=not rendered, autostart=True)
+    sim = _node(
+        "sim",
+        workcell,
+        seed=seed,
+        substrate=scan,
+        heightmaps=not rendered,
+        autostart=True,
+        mishap=mishap,
+    )
     nodes += (replace(sim, restart=False),)  # its panel would be lost
     if rendered:
         nodes += (_node("sim_camera", workcell, seed=seed),)

@@ -71,18 +71,6 @@ class CellNode(Node):
         simulated = self.get_parameter("use_sim_time").value and not steady
         return self.create_timer(period, callback, clock=None if simulated else self._steady_clock)
 
-    def countdown(self, period: float, callback: Callable[[], None]) -> Timer:
-        """A timer for `reset` to put off. EventsExecutor makes a call that was due all the same."""
-
-        def call_if_due() -> None:
-            if (timer.time_until_next_call() or 0) > timer.timer_period_ns:
-                timer.reset()  # the stale call has taken the place of the next
-            else:
-                callback()
-
-        timer = self.every(period, call_if_due)
-        return timer
-
     def advertise(self, topic: Topic) -> Publisher:
         return self.create_publisher(topic.type, topic.name, topic.qos)
 

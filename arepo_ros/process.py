@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Self
 
@@ -20,8 +20,6 @@ REFUSED = 2  # the exit code for bad input, which a restart would not mend
 POLL_INTERVAL = 0.05  # s
 # A late picture or checkpoint costs little, a late decision a lot.
 NICENESS = {"sim_camera": 5, "monitor": 8, "trainer": 10, "training_sim": 10}
-# These take rclpy's experimental executor, at half the cost. The nodes that command the arm do not.
-QUICK = ("agent", "arbiter", "estimator", "monitor")
 
 
 class StopRequest:
@@ -86,14 +84,10 @@ def _spin(executable: str, stop: StopRequest) -> None:
     gc.disable()  # imports leave next to no garbage
     from rclpy.executors import SingleThreadedExecutor
 
-    create_executor = SingleThreadedExecutor
-    if executable in QUICK:
-        with suppress(ModuleNotFoundError):  # early releases of Jazzy lack it
-            create_executor = import_module("rclpy.experimental").EventsExecutor
     create_node = import_module(f"arepo_ros.nodes.{executable}").Node
     with ros_context():
         node = create_node()
-        executor = create_executor()
+        executor = SingleThreadedExecutor()
         executor.add_node(node)
         gc.freeze()  # a full collection over every imported module would hold up the timers
         gc.enable()

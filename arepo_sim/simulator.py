@@ -79,8 +79,8 @@ class Simulator(Plant):
     def restart(self, where: Tensor) -> None:
         self.world = merge(where, self._new_world(), self.world)
 
-    def move(self, velocity: Tensor | NDArray, duration: float, spraying: bool = True) -> None:
-        """`duration` is a period at most."""
+    def move(self, velocity: Tensor | NDArray, duration: float, spraying: float = 1.0) -> None:
+        """`duration` is a period at most. `spraying` is a factor on the flow; 0 shuts it off."""
         world, each, spray = self.world, self._each, self.cell.spray
         response = 1 - torch.exp(-duration / SUBSTEPS / each["arm_lag"].clip(min=1e-6))
         command = shorten(self._tensor(velocity), self.cell.nozzle.max_speed) * each["arm_speed"]

@@ -24,14 +24,17 @@ import numpy as np
 import tyro
 from arepo.msg import Status
 from rig import Rig, SetUp, cell, private_network, running_rig
+from scipy.spatial.transform import Rotation
 from std_msgs.msg import Float64
 
 from arepo_core.job.limits import TICK
 from arepo_ros.graph import MAX_RESTARTS
 
 POSE_LIMIT, CAMERA_LIMIT, DECISION_LIMIT, EXIT_LIMIT, STALL_LIMIT = 0.3, 2.0, 0.75, 0.3, 0.35  # s
+# From the injection. Material shows only once the plume has moved on, and its frame has come.
+EVIDENCE_LIMIT, FLOW_LIMIT = 3.0, 4.0  # s
 RIDE_OUT = 1.5  # s that a harmless fault lasts
-LATEST_PROGRESS = 0.85  # beyond it, the job might end by itself during a trial
+LATEST_PROGRESS = 0.75  # beyond it, the job might end by itself during a trial
 SETUPS = (SetUp(), SetUp(depth=True), SetUp(servo=True, sim_time=True))
 
 Tamper = Callable[[Any], list[Any]]  # from a message to those that are sent in its place
@@ -162,14 +165,43 @@ def jammed(rig: Rig) -> Iterator[None]:
 
 
 @contextmanager
-def meaningless_flow(rig: Rig) -> Iterator[None]:
+def metered(reading: float, rig: Rig) -> Iterator[None]:
     meter = rig.plant.create_publisher(Float64, "spray/flow", 1)
-    timer = rig.plant.create_timer(0.05, lambda: meter.publish(Float64(data=math.nan)))
+    timer = rig.plant.create_timer(0.05, lambda: meter.publish(Float64(data=reading)))
     yield
     rig.plant.destroy_timer(timer)
     rig.plant.destroy_publisher(meter)
 
 
+@contextmanager
+def mishap(setting: str, value: object, rig: Rig) -> Iterator[None]:
+    """It spoils the layer, so the operator gives that up afterwards."""
+    with changed("plant", setting, value, rig):
+        yield
+    rig.plant.press("cancel")
+    rig.change_panel()
+
+
+def repeated() -> Tamper:
+    """The first frame again and again, under each new frame's stamp."""
+    first: list[Any] = []
+
+    def tamper(message: Any) -> list[Any]:
+        first[:] = first or [message.data]
+        message.data = first[0]
+        return [message]
+
+    return tamper
+
+
+MISHAPS = {
+    "frames flipped": (EVIDENCE_LIMIT, "shown", lambda frame: frame[::-1]),
+    "camera sinks 10 mm": (EVIDENCE_LIMIT, "shown", lambda frame: frame + 0.01),
+    "pump runs dry": (FLOW_LIMIT, "flow", 0.0),
+    "flow four times too high": (FLOW_LIMIT, "flow", 4 * cell.FLOW),
+    "arm turned 90 degrees": (EVIDENCE_LIMIT, "twist_turn", Rotation.from_euler("z", np.pi / 2)),
+    "arm at a tenth of its speed": (EVIDENCE_LIMIT, "speed_share", 0.1),
+}
 NODE_LIMITS = {
     "nozzle_controller": EXIT_LIMIT,
     "estimator": DECISION_LIMIT,
@@ -203,7 +235,10 @@ FAULTS = (
     ),
     Fault("pose NaN", POSE_LIMIT, partial(tampered, "pose", not_a_number)),
     Fault("camera NaN", None, partial(tampered, "camera", not_a_number)),
-    Fault("flow NaN", None, meaningless_flow),
+    Fault("flow NaN", None, partial(metered, math.nan)),
+    Fault("flow in L/min", None, partial(metered, 6e4 * cell.TRUE_FLOW)),
+    Fault("camera repeats a frame", EVIDENCE_LIMIT, partial(tampered, "camera", repeated)),
+    *(Fault(name, limit, partial(mishap, *how)) for name, (limit, *how) in MISHAPS.items()),
     Fault("clock jumps back", POSE_LIMIT, partial(clock_jump, -30.0), "sim_time"),
     Fault("clock jumps ahead", POSE_LIMIT, partial(clock_jump, 30.0), "sim_time"),
     Fault("clock stops", POSE_LIMIT, partial(changed, "plant", "clock_runs", False), "sim_time"),
@@ -242,7 +277,7 @@ def run_trial(rig: Rig, fault: Fault) -> Trial:
             plant.wait(RIDE_OUT)
             failure = "the job was interrupted" * (len(rig.faults) > faults_before)
             return Trial(fault.name, None, None, rig.status.reason, failure)
-        plant.wait_for(lambda: plant.at_rest or time.monotonic() > began + 5)
+        plant.wait_for(lambda: plant.at_rest or time.monotonic() > began + 8)
         safe_at = plant.shut_at if fault.valve_only else max(plant.shut_at, plant.zero_at)
         seconds = safe_at - began if plant.at_rest else math.inf
         plant.wait(0.1)

@@ -11,8 +11,9 @@ import tyro
 
 from arepo_core import Controller, InputError, Workcell
 from arepo_core.files import shipped
-from arepo_sim.mishaps import Mishap, TroubledCell
+from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import BENCHMARK, MISMATCHES, SCENARIOS
+from arepo_sim.troubled_cell import TroubledCell
 
 HEALTHY = [*(name for name in BENCHMARK if name != "surge"), *MISMATCHES]
 HEALTHY += ["clear", "clear-steady", "piston"]

@@ -52,6 +52,7 @@ class Rig:
         self.votes = 0
         self.faults: list[str] = []
         self.layers: list[np.ndarray] = []  # the finished panels' heights, in m
+        self.verdicts: list[str] = []
         self.plant.create_subscription(Status, "status", self._on_status, 100)
         self.plant.create_subscription(Decision, "decision", self._on_decision, 1)
         self._workcell, self._stack = folder / "cell.yaml", stack
@@ -79,11 +80,15 @@ class Rig:
         plant = self.plant
         if self.status.state == Status.DONE and plant.surface is not plant.substrate:
             self.layers.append(plant.surface)
-            plant.surface = plant.substrate
-            plant.wait(PANEL_CHANGE)
-        if self.status.state not in (Status.APPROACHING, Status.SPRAYING):
+            self.verdicts.append(self.status.verdict)
+            self.change_panel()
+        if self.status.state not in (Status.APPROACHING, Status.SPRAYING, Status.INSPECTING):
             plant.press("start")
         plant.wait(0.05)
+
+    def change_panel(self) -> None:
+        self.plant.surface = self.plant.substrate
+        self.plant.wait(PANEL_CHANGE)
 
     @property
     def spraying(self) -> bool:

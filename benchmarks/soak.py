@@ -5,7 +5,7 @@ python benchmarks/soak.py [--minutes 30] 2> nodes.log
 
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import tyro
@@ -47,6 +47,7 @@ def main(minutes: float = 30) -> None:
     means, spreads = (1e3 * np.array([f(layer) for layer in rig.layers]) for f in (np.mean, np.std))
     print(f"\nlargest growth {growth:.2f} MB; {len(rig.layers)} panels; faults: {rig.faults}")
     if rig.layers:
+        print(f"verdicts: {dict(Counter(rig.verdicts))}")
         print(f"mean thickness {means.min():.1f} to {means.max():.1f} mm")
         print(f"roughness {spreads.min():.1f} to {spreads.max():.1f} mm")
     sys.exit(bool(growth > MAX_GROWTH))

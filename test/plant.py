@@ -98,6 +98,8 @@ class Plant(Peer):
         self.tamper = {}  # "pose" or "camera": a function from a message to those sent instead
         self.frames = deque()
         self.depth, self.dust = depth, DUST
+        self.flow, self.twist_turn = TRUE_FLOW, Rotation.identity()
+        self.shown = lambda frame: frame  # what the camera makes of a heightmap
         self.sim_time, self.clock_runs = 1000.0 if sim_time else None, True
         self.rotation, self.origin = mount or (Rotation.identity(), np.zeros(3))
         self.pose_frame = "base" if mount else "work_surface"
@@ -115,7 +117,9 @@ class Plant(Peer):
             self.publish_mount()
         self.create_subscription(TwistStamped, "nozzle/cmd_vel", self.on_twist, 100)
         self.create_subscription(Bool, "nozzle/valve", self.on_valve, 100)
-        self.buttons = {name: self.create_client(Trigger, name) for name in ("start", "stop")}
+        self.buttons = {
+            name: self.create_client(Trigger, name) for name in ("start", "stop", "cancel")
+        }
         self.create_timer(1 / 60, self.step)
         self.create_timer(0.2, self.expose)
 
@@ -176,7 +180,7 @@ class Plant(Peer):
             self.sim_time += dt * self.clock_runs
             self.clock_out.publish(Clock(clock=self.stamp()))
         under_way = self.command.any()
-        wanted = self.speed_share * self.command + self.drift * under_way
+        wanted = self.speed_share * self.twist_turn.apply(self.command) + self.drift * under_way
         self.velocity += (wanted - self.velocity) * -np.expm1(-dt / LAG)
         x, y, _ = self.position + self.velocity * dt / 2
         self.position = self.position + self.velocity * dt
@@ -185,7 +189,7 @@ class Plant(Peer):
             self.attitude = Rotation.from_rotvec(turned) * self.attitude
         if self.valve:
             bell = np.exp(-((self.x - x) ** 2 + (self.y - y) ** 2) / (2 * SIGMA**2))
-            self.surface = self.surface + TRUE_FLOW * dt * bell / (2 * np.pi * SIGMA**2)
+            self.surface = self.surface + self.flow * dt * bell / (2 * np.pi * SIGMA**2)
             self.sprayed_at.append(self.position)
         if self.sends_poses:
             pose = PoseStamped()
@@ -208,6 +212,7 @@ class Plant(Peer):
         if self.valve:
             plume = np.hypot(self.x - self.position[0], self.y - self.position[1]) < 2 * SIGMA
             frame[plume | (self.rng.random(frame.shape) < self.dust)] = np.nan
+        frame = self.shown(frame)
         if self.depth:
             frame = self.seen_from_above(frame)
         rows, columns = frame.shape

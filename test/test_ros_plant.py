@@ -48,13 +48,16 @@ def heard(plant, message_type, topic):
     return messages
 
 
+def start(plant, statuses):
+    """Press start once the graph takes it, and wait for the job to have begun."""
+    plant.wait_for(lambda: plant.press("start").success)
+    plant.wait_for(lambda: statuses[-1].state not in ("idle", "ready", "paused"))
+
+
 def work_until(plant, statuses, condition):
-    """On a loaded machine inputs can be late enough for a fault, which `start` clears."""
-    while not condition():
-        plant.wait_for(lambda: condition() or statuses[-1].state in ("ready", "fault", "paused"))
-        if not condition():
-            plant.press("start")
-            assert sum(s.state == "fault" for s in statuses) < 300, statuses[-1].reason
+    """A fault that the test did not ask for fails it."""
+    plant.wait_for(lambda: condition() or statuses[-1].state == "fault")
+    assert condition(), statuses[-1].reason
 
 
 def await_exit(plant, graph, number):
@@ -87,24 +90,29 @@ def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
         sockets = [socket for node in graph.children() for socket in node.net_connections()]
         assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
+        start(plant, statuses)
         work_until(plant, statuses, lambda: plant.valve)
         plant.dust = 1.0
         work_until(plant, statuses, lambda: "dust" in statuses[-1].reason)
         plant.dust = cell.DUST
-        plant.wait_for(lambda: plant.valve or statuses[-1].state == "fault")
-
         work_until(plant, statuses, lambda: plant.valve)
         assert plant.press("stop").success
-        plant.wait_for(lambda: plant.at_rest and statuses[-1].state in ("paused", "fault"))
+        plant.wait_for(lambda: plant.at_rest and statuses[-1].state == "paused")
         plant.position = plant.position + np.array([0.1, 0.1, 0.1])  # the operator jogs the arm
         plant.wait(0.5)
+        start(plant, statuses)
         work_until(plant, statuses, lambda: statuses[-1].progress > 0.4 and plant.valve)
         await_exit(plant, graph, signal.SIGKILL)
 
     with run(tmp_path, workcell) as graph:
+        start(plant, statuses)
         work_until(plant, statuses, lambda: plant.valve)
         node_process(graph, "agent_1").suspend()
         work_until(plant, statuses, lambda: statuses[-1].state == "done")
+        assert "inspecting" in [status.state for status in statuses]
+        error = abs(plant.surface - plant.substrate - cell.TARGET).max() - 0.004
+        assert error < 0.0015 if statuses[-1].verdict == "accepted" else error > -0.0015
+        assert statuses[-1].verdict in ("accepted", "rejected")
         plant.wait_for(lambda: plant.at_rest and not list(ros_home.glob("arepo/*")))
         plant.wait_for(lambda: health()["/arepo/arbiter"].message == "no vote from agent_1")
         assert health()["/arepo/arbiter"].level == DiagnosticStatus.WARN
@@ -141,8 +149,10 @@ def test_a_dry_run_on_a_wall_with_an_arm_that_knows_only_its_base_frame(tmp_path
         chatter.cancel()
 
         plant.speed_share = 2.7
+        start(plant, statuses)
         work_until(plant, statuses, lambda: "times the commanded" in statuses[-1].reason)
         plant.speed_share = cell.SPEED_SHARE
+        start(plant, statuses)
         work_until(plant, statuses, lambda: statuses[-1].progress > 0.05)
         assert plant.position[2] == pytest.approx(cell.STANDOFF, abs=0.03)
         assert any("dry run" in status.reason for status in statuses)
@@ -158,6 +168,9 @@ def test_a_dry_run_on_a_wall_with_an_arm_that_knows_only_its_base_frame(tmp_path
         for agent in agents:
             agent.resume()
 
+        assert plant.press("cancel").success
+        plant.wait_for(lambda: statuses[-1].state == "ready" and statuses[-1].cancelled)
+        start(plant, statuses)
         work_until(plant, statuses, lambda: statuses[-1].state == "spraying" and not plant.at_rest)
         await_exit(plant, graph, signal.SIGTERM)
         assert graph.returncode == 0
@@ -190,19 +203,24 @@ def test_servo_under_sim_time_and_a_sample_of_the_fault_campaign(monkeypatch):
         campaign.await_spraying(rig, rng)
         plant.attitude = Rotation.from_euler("y", 0.3) * plant.attitude
         plant.wait_for(lambda: plant.at_rest and rig.status.state == "fault")
+        assert "aim the nozzle" in plant.press("start").message
+        plant.attitude = attitude
+        assert len(rig.faults) == 1
 
         faults = {fault.name: fault for fault in campaign.FAULTS}
         for name in (
             "Servo halts",
             "pose dropped",
             "camera dropped",
+            "camera repeats a frame",
             "clock jumps back",
             "arbiter killed",
             "nozzle_controller killed",
         ):
-            # A loaded machine may spoil one trial's timing; a missing safeguard spoils them all.
-            trials = campaign.run_faults(rig, [faults[name]] * 3, rng)
-            assert any(not trial.failure for trial in trials), name
+            rig.faults.clear()
+            (trial,) = campaign.run_faults(rig, [faults[name]], rng)
+            assert not trial.failure, trial
+            assert len(rig.faults) <= 1, rig.faults
 
         campaign.await_spraying(rig, rng)
         for node in rig.graph.children():  # as Ctrl-C does under ros2 launch
@@ -210,5 +228,4 @@ def test_servo_under_sim_time_and_a_sample_of_the_fault_campaign(monkeypatch):
         rig.graph.send_signal(signal.SIGINT)
         plant.wait_for(lambda: rig.graph.poll() == 0 and plant.at_rest)
 
-    assert not [reason for reason in rig.faults if "times the commanded" in reason]
     assert 0 <= np.median(servo.ages) < 0.1  # on the wall clock they would never expire

@@ -68,7 +68,7 @@ class Audit:
         if self._frozen_for > FROZEN_AFTER:
             return "the camera repeats an old frame under new stamps; restart its driver"
         found = self.changes.fault or self.flow.fault or self.shift.fault()
-        return found or self.budget.fault(None if self.ledger.very_hazy else estimate)
+        return found or self.budget.fault(None if self.ledger.hazy else estimate)
 
     def hear(self, period: Period, running: bool) -> None:
         """While a job is not `running`, people may be at the surface, so only a leak counts."""
@@ -98,7 +98,7 @@ class Audit:
                 self.changes.look(period.end, frame)
             # Growth where nothing was sprayed has a likelier cause than the flow.
             if not self.changes.brewing and (running or self._shut_for < DRAINED_AFTER):
-                self.flow.hear(*ledger.settle(frame), inflated=ledger.very_hazy)
+                self.flow.hear(*ledger.settle(frame), inflated=ledger.hazy)
         self._watch_valve(period, frame)
 
     def for_filter(self, frame: NDArray, running: bool) -> NDArray:

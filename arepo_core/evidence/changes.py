@@ -55,7 +55,10 @@ class Changes:
         self._gone |= self._fell & (frame < self.substrate - self._gate)
         self.brewing = bool(patches(self._cell, risen).any())
         rose = patches(self._cell, time - self._risen_at >= PERSISTENCE) & risen
-        fell = patches(self._cell, self._fell | (self.lost > 0)) & self._fell & seen
+        fell = self._fell | (self.lost > 0)
+        if ledger.hazy:  # dust that was taken for surface falls too, but never cell beside cell
+            fell &= widened(~widened(~fell))
+        fell = patches(self._cell, fell) & self._fell & seen
         change = frame - ledger.height
         if (rose.any() or fell.any()) and (risen | sunken).sum() > WIDESPREAD * seen.sum():
             self.fault = (

@@ -69,9 +69,9 @@ class Ledger:
         return UNTOUCHED * self.noise.described
 
     @property
-    def very_hazy(self) -> bool:
-        """Whether dust is so often taken for surface that no growth can be called too much."""
-        return self.witnesses > 2
+    def hazy(self) -> bool:
+        """Whether dust is being taken for surface, so that no growth can be called too much."""
+        return self.witnesses > 1
 
     @property
     def witnesses(self) -> int:

@@ -24,6 +24,7 @@ from arepo_core.workcell import Workcell
 
 BEGAN = 1.0  # s on the made-up clock
 INSTANT = 1e-6  # s
+AT_FENCE = 1e-4  # m
 POSE_INTERVAL = 0.2  # s at most; the Surveyor takes a longer silence for lost messages
 METER_PATIENCE = 2.7  # s
 NEVER_SHUT = "the estimate has reached the target; with the valve open, nothing was inspected"
@@ -66,10 +67,18 @@ class Stepper:
         path, self._motion = reckon_path(
             panel, start, self._motion, command * self._arm.speed, position[None]
         )
+        # An arm may keep to the fence by itself, and is not slow for that.
+        stop = np.where(command > 0, panel.highest, panel.lowest)
+        held, crept = (
+            abs(position - stop) < AT_FENCE,
+            (position - start) / (period * self._arm.speed),
+        )
         dt = period / SUBSTEPS
         for step in range(1, SUBSTEPS + 1):  # the graph, too, commands no more acceleration
             self._asked += shorten(command - self._asked, self._cell.nozzle.max_acceleration * dt)
-            self._arm.command(began + step * dt, np.append(self._asked, 0.0), dt)
+            self._arm.command(
+                began + step * dt, np.append(np.where(held, crept, self._asked), 0.0), dt
+            )
         shares = np.linspace(0, SUBSTEPS, max(SUBSTEPS, math.ceil(period / POSE_INTERVAL)) + 1)[1:]
         xs, ys = (np.interp(shares, range(SUBSTEPS + 1), axis) for axis in path[0].T)
         for share, *xy in zip(shares.tolist(), xs, ys, strict=True):

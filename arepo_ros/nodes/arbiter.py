@@ -28,7 +28,7 @@ class Node(CellNode):
         self.listen(topics.BELIEF, self.on_belief)
         for index in range(self.agents):
             self.listen(topics.proposal(index), partial(self.on_proposal, index))
-        self.deadline = self.countdown(PATIENCE * self.cell.control.period, self.decide)
+        self.deadline = self.every(PATIENCE * self.cell.control.period, self.decide)
 
     def on_belief(self, belief: msg.Belief) -> None:
         self.belief = belief

@@ -54,7 +54,7 @@ class Node(CellNode):
         self.listen(topics.STATUS, self.on_status)
         self.listen(topics.DECISION, self.on_decision)
         self.cadence = Cadence(self.cell.control.period)
-        self.timer = self.countdown(self.cell.control.period, self.update)
+        self.timer = self.every(self.cell.control.period, self.update)
 
     def on_heightmap(self, image: Image) -> None:
         try:

@@ -18,9 +18,10 @@ from arepo_ros import messages, topics
 from arepo_ros.images import to_image
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.node import CellNode
-from arepo_sim.mishaps import Mishap, TroubledCell
+from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import scenario_named
 from arepo_sim.substrates import load_scan
+from arepo_sim.troubled_cell import TroubledCell
 
 COMMAND_TIMEOUT = 0.3  # s of silence after which the arm stops and the valve shuts
 SETTLING_TIME = 0.5  # s in which dust falls to 1/e
