@@ -33,23 +33,38 @@ RELIEF = 0.01 * np.sin(5 * X) * np.cos(4 * Y)
 
 
 class Job:
-    def __init__(self, cell=CELL, substrate=0 * X, valve_delay=0.0, dry_run=False):
+    def __init__(
+        self,
+        cell=CELL,
+        substrate=0 * X,
+        valve_delay=0.0,
+        dry_run=False,
+        position=(0.2, 0.2, 0.7),
+        starts=True,
+    ):
         self.cell, self.dry_run = cell, dry_run
         self.rng = np.random.default_rng(0)
         self.now, self.ticks = 100.0, 0
-        self.surface, self.position = substrate.astype(float), np.array([0.2, 0.2, 0.7])
+        self.surface, self.position = substrate.astype(float), np.array(position)
         self.hose = deque([False] * round(valve_delay / TICK))
         self.hidden, self.hidden_at_rest = 0.65, 0.0  # shares of the cells
-        self.links = {"pose", "status"}
+        self.links = {"pose", "status", "camera"}
+        self.flow, self.meter, self.leaks = (
+            1.1 * FLOW,
+            None,
+            False,
+        )  # the meter as a factor on the truth
+        self.arm, self.attitude = np.eye(3), None  # from a command to a velocity
+        self.shown = lambda frame: frame
         self.states, self.valves, self.path = [], [], []
-        self.boot()
+        self.boot(starts=starts)
 
-    def boot(self, unfinished=None):
+    def boot(self, unfinished=None, starts=True):
         """Start every node anew."""
         self.supervisor = Supervisor(self.cell, self.dry_run)
         self.surveyor = Surveyor(self.cell, METHOD, self.dry_run, unfinished)
         self.arbiter = Arbiter(self.cell, METHOD)
-        return self.start()
+        return self.start() if starts else self
 
     def start(self):
         self.run(2.5)
@@ -82,7 +97,7 @@ class Job:
         self.now, self.ticks = self.now + TICK, self.ticks + 1
         now, supervisor = self.now, self.supervisor
         if "pose" in self.links:
-            supervisor.hear_pose(now, now, self.position)
+            supervisor.hear_pose(now, now, self.position, self.attitude)
             self.surveyor.hear_pose(now, now, self.position)
         if self.ticks % 12 == 0:
             self.decide()
@@ -97,23 +112,30 @@ class Job:
                 supervisor.cancelled,
             )
         self.hose.append(command.valve_open)
-        if self.hose.popleft():
-            x, y, _ = self.position + command.velocity * TICK / 2
+        velocity, flowing = self.arm @ command.velocity, self.hose.popleft() or self.leaks
+        if self.meter is not None and self.ticks % 3 == 0:
+            self.surveyor.hear_flow(now, self.meter * self.flow * flowing)
+        if flowing:
+            x, y, _ = self.position + velocity * TICK / 2
             bell = np.exp(-((X - x) ** 2 + (Y - y) ** 2) / (2 * SIGMA**2))
-            self.surface += 1.1 * FLOW * TICK * bell / (2 * np.pi * SIGMA**2)
-        self.position = self.position + command.velocity * TICK
+            self.surface += self.flow * TICK * bell / (2 * np.pi * SIGMA**2)
+        self.position = self.position + velocity * TICK
         self.states.append(self.state)
         self.valves.append(command.valve_open)
         if self.state is State.SPRAYING:
             self.path.append(self.position[:2])
 
-    def decide(self):
-        now, surveyor = self.now, self.surveyor
+    def photograph(self):
         frame = np.float32(self.surface + self.rng.normal(0, 0.001, X.shape))
         hidden = self.hidden if any(self.valves[-50:]) else self.hidden_at_rest
         frame[self.rng.random(X.shape) < hidden] = np.nan
-        self.supervisor.camera.feed(now, now)
-        surveyor.hear_frame(now, now, frame)
+        return frame
+
+    def decide(self):
+        now, surveyor = self.now, self.surveyor
+        if "camera" in self.links:
+            self.supervisor.camera.feed(now, now)
+            surveyor.hear_frame(now, now, self.shown(self.photograph()))
         surveyor.prepare(now)
         self.belief, outlook = surveyor.update(now)
         velocity = np.zeros(2)

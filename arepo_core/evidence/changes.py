@@ -4,7 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.evidence.ledger import Ledger
-from arepo_core.evidence.places import Cells, centre, distances, patches, place, widened
+from arepo_core.evidence.places import (
+    PATCH_CELLS,
+    Cells,
+    centre,
+    distances,
+    patches,
+    place,
+    widened,
+)
 
 OUR_DOING = 3.0  # times the commanded deposit; the flow's own check comes well before that
 PERSISTENCE = 0.7  # s; dust and a swinging hose have moved on by then
@@ -30,7 +38,7 @@ class Changes:
         self._rises = np.zeros_like(self.lost)  # since the valve was last open
         self._swept = np.zeros_like(self._fell)  # by the nozzle, since then
         self._gone = np.zeros_like(self._fell)  # lower than the first scan
-        self.brewing = False  # a patch has risen that is too new to judge
+        self.brewing = False  # something has risen that is too new to judge
 
     def sunken(self, frame: NDArray) -> Cells:
         """Where `frame` lies too low to be compared with what was laid."""
@@ -49,17 +57,18 @@ class Changes:
         self._risen_at[seen & ~risen] = np.inf
         self._risen_at[risen] = self._risen_at[risen].clip(max=time)
         self._fell = np.where(seen, sunken & (ledger.streak > ledger.witnesses), self._fell)
-        self.brewing = False
+        change = frame - ledger.height
+        idle = (change - ledger.explained)[seen & (ledger.explained < ledger.gate / 3)]
+        self.brewing = (idle > ledger.gate / 2).sum() > max(len(idle) / 2, PATCH_CELLS)
         if not (risen.any() or sunken.any()):
             return
         self._gone |= self._fell & (frame < self.substrate - self._gate)
-        self.brewing = bool(patches(self._cell, risen).any())
+        self.brewing |= bool(patches(self._cell, risen).any())
         rose = patches(self._cell, time - self._risen_at >= PERSISTENCE) & risen
         fell = self._fell | (self.lost > 0)
         if ledger.hazy:  # dust that was taken for surface falls too, but never cell beside cell
             fell &= widened(~widened(~fell))
         fell = patches(self._cell, fell) & self._fell & seen
-        change = frame - ledger.height
         if (rose.any() or fell.any()) and (risen | sunken).sum() > WIDESPREAD * seen.sum():
             self.fault = (
                 f"most of the surface has changed by about {_typical(change, rose | fell)}; "

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -58,7 +59,13 @@ class Ledger:
         self._metered = np.zeros_like(self.height)
         self._last, self._laid_since_last = self.height.copy(), np.zeros_like(self.height)
         self._ghosts, self._checks = 0.0, 1 / HAZY
-        self._seconds = cell.surface.cell_area / cell.spray.placed_flow  # for a metre in a cell
+        # Of spraying, for a metre in each cell. Near an edge, part of the spray misses the surface.
+        blur, mask = (
+            cell.spray.sigma / cell.surface.resolution,
+            cell.surface.mask.astype(np.float32),
+        )
+        landing = cv2.GaussianBlur(mask, (0, 0), blur, borderType=cv2.BORDER_CONSTANT).clip(min=0.3)
+        self._seconds = cell.surface.cell_area / cell.spray.placed_flow / landing
 
     @property
     def gate(self) -> float:
@@ -113,17 +120,19 @@ class Ledger:
         Returns all of it, and the part that was laid while the meter read outside METER_RANGE.
         """
         laid, most = self.laid[1], self.laid.max(0)
-        fresh, growth = (
-            laid > WORTH_SEEING * self.cell.surface.target_thickness,
-            frame - self.height,
-        )
+        worth, growth = WORTH_SEEING * self.cell.surface.target_thickness, frame - self.height
+        fresh = (laid > worth) | ((self._owed > worth) & (self.recent < self.gate / GATE / 2))
         sure = self.streak >= np.maximum(self.witnesses, 1 + (growth > USUAL_FLOW * most))
-        cells = fresh & sure & (growth > -self.gate) & (growth < ANY_FLOW * most + self.gate)
-        variance = np.full_like(laid, 2 * (self.gate / GATE) ** 2 * self._seconds)
+        cells = (
+            fresh
+            & sure
+            & (growth > -self.gate)
+            & (growth < ANY_FLOW * most + self._owed + self.gate)
+        )
+        variance = 2 * (self.gate / GATE) ** 2 * self._seconds
         maps = growth, laid, self.laid.min(0), most, self._metered, variance
-        terms = np.stack(maps)[:, cells] * self._seconds
-        metered = terms[4] / terms[1]
-        odd = (metered < METER_RANGE[0]) | (metered > METER_RANGE[1])
+        terms = np.stack(maps)[:, cells] * self._seconds[cells]
+        odd = (terms[4] < METER_RANGE[0] * terms[1]) | (terms[4] > METER_RANGE[1] * terms[1])
         first_seen = np.isnan(self.height) & ~np.isnan(frame) & (self.streak > self.witnesses)
         self.rebase(cells | first_seen, frame)
         return Growth(*terms.sum(1).tolist()), Growth(*terms[:, odd].sum(1).tolist())

@@ -16,7 +16,8 @@ LEAST_FLOW = 0.55  # that one sensor alone can vouch for
 AGREEMENT = (0.65, 1.4)  # of the growth seen over the growth metered
 OTHER_UNITS = 20.0  # no pump gives so much
 STROKE = 0.8  # s of readings that one stop of a piston pump may cover
-ODD_SPAN = 0.25  # the volume on which the camera judges a reading that is far off
+ODD_SPAN = 0.1  # the least volume on which the camera judges a reading that is far off
+SHARPNESS = 0.3  # and the most by which it may then be off, as a flow
 
 
 class MeterCheck:
@@ -70,15 +71,11 @@ class MeterCheck:
             if self.agrees and not self.odd_for:
                 self._level = lately.metered / lately.commanded
         self._odd += odd
-        if self.in_doubt and (span := Growth(*self._odd.tolist())).commanded > ODD_SPAN:
-            lowest, highest = span.flows
-            if self._matches(span) and not (
-                lowest < METER_RANGE[1] and highest > 2 * METER_RANGE[0]
-            ):
+        span = Growth(*self._odd.tolist())
+        if self.in_doubt and span.commanded > max(ODD_SPAN, span.error / SHARPNESS):
+            if self._matches(span) and not LEAST_FLOW < span.seen / span.commanded < 1 / LEAST_FLOW:
                 self.confirmed, self._level = span, span.metered / span.commanded
                 self.odd_for *= not NO_FLOW < self._level < METER_RANGE[0]
-            if span.commanded > 4 * ODD_SPAN:
-                self._odd[:] = 0
 
     def give_up(self) -> None:
         """The camera has had its look, and could not tell."""

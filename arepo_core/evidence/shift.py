@@ -55,7 +55,7 @@ class Shift:
             return ""
         return (
             f"parts of the surface that were not being sprayed have shifted by {1e3 * largest:.1f} "
-            "mm; the camera or the panel has moved"
+            "mm; the camera or the panel has moved, or the frames are flipped"
         )
 
     def _error(self, terms: NDArray) -> NDArray:

@@ -16,6 +16,7 @@ MEMORY, RECENT_MEMORY = 5.0, 0.35  # s over which the evidence fades
 SETTLED_AFTER = 4.0  # times the travel that gives a first estimate
 LEAST_TRAVEL = 1e-4  # m in a sample; an arm at rest says nothing of its speed
 LEG = 0.015  # m of travel over which its direction is taken
+STEADY = 0.5  # the cosine of the angle between two lags' directions, at least
 SWAY = 0.27  # the tangent of the angle to the commands that is let pass
 STILL_AFTER = 0.25  # s
 STALLED_AFTER = 1.0  # s; longer than any arm's delay in setting off
@@ -78,14 +79,18 @@ class ArmLag:
         if (travel := math.hypot(*expected[self._best])) < LEAST_TRAVEL:
             return
         kept = np.exp(-abs(stamp - before[0]) / np.array([[MEMORY], [RECENT_MEMORY]]))
-        self._correlation = kept * self._correlation + expected @ (position - before[1])
-        self._energy = kept * self._energy + (expected**2).sum(1) + 1e-12
+        # Commands that go to and fro move any real arm little, which is no sign of slowness.
+        brisk, sluggish = expected[0], expected[ASSUMED_LAG]
+        counts = np.array([[1.0], [float(math.dist(brisk, sluggish) < math.hypot(*sluggish) / 2)]])
+        kept = kept**counts
+        self._correlation = kept * self._correlation + counts * (expected @ (position - before[1]))
+        self._energy = kept * self._energy + counts * (expected**2).sum(1) + 1e-12
         self._travelled += travel
         if self._travelled > self._first_evidence:
             self._best = int(np.argmax(self._correlation[0] ** 2 / self._energy[0]))
             gains = self._correlation / self._energy
-            # In a short time a sharp turn, cut by the arm, would pass for slowness.
-            self.gain, self.recent_gain = float(gains[0, self._best]), float(gains[1].max())
+            self.gain = float(gains[0, self._best])
+            self.recent_gain = float(gains[1].max()) if self._energy[1, 0] > 1e-9 else self.gain
 
     def _follow_direction(self, position: Vector, modelled: Vector) -> None:
         assert self._leg is not None
@@ -93,7 +98,10 @@ class ArmLag:
         if (distance := math.hypot(*moved)) < LEG:
             return
         self._leg = position, modelled
-        cosine = float((expected @ moved / length(expected)[:, 0]).max() / distance)
+        directions = expected / length(expected)
+        if directions[0] @ directions[ASSUMED_LAG] < STEADY and self._travelled:
+            return  # no model is exact in a sharp turn
+        cosine = float((directions @ moved).max() / distance)
         angle = math.acos(min(max(cosine, -1.0), 1.0))
         off = math.sin(min(angle, math.pi / 2)) - SWAY * max(cosine, 0.0)
         self.astray = max(self.astray + distance * (off if off > 0 else -SWAY), 0.0)

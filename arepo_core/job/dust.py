@@ -40,10 +40,10 @@ class DustWatch:
         if self._paused_at is None:
             if must_look or added.mean() > 1 or (blackout and added.max() > 1):
                 self._paused_at = now
-        elif now - self._paused_at > LOOK_TIME:
+        elif now - self._paused_at > LOOK_TIME and not must_look:
             if self._heard_at - max(self._obscured_at, self._paused_at) > LOOK_TIME:
                 # Whatever the air now hides, such as the ground behind the arm, stays hidden.
                 self._variance_at_look, self._paused_at = variance, None
-            elif not (blackout or must_look) and added.mean() < RECOVERED**2 and added.max() < 1:
+            elif not blackout and added.mean() < RECOVERED**2 and added.max() < 1:
                 self._paused_at = None
         return self._paused_at is not None

@@ -26,6 +26,11 @@ class Scanner:
             self._frames.append((stamp, frame))
         return new
 
+    def forget_older(self) -> None:
+        """Keep only the newest few frames, since the surface has just changed."""
+        while len(self._frames) > MIN_SCAN_FRAMES:
+            self._frames.popleft()
+
     def has_seen(self, since: float) -> bool:
         """Whether there are frames enough for a scan after that stamp."""
         return sum(not np.isnan(frame).all() for frame in self._since(since)) >= MIN_SCAN_FRAMES

@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.arrays import shorten
 from arepo_core.control.arbiter import Arbiter
 from arepo_core.control.navigator import Belief
 from arepo_core.control.odometry import reckon_path
@@ -51,7 +50,7 @@ class Stepper:
         self._surveyor, self._arm = Surveyor(cell, arbiter.method), ArmWatch(cell)
         self._valve = ValveLog(cell.spray.valve_delay)
         self._now = self._paused_at = BEGAN
-        self._position, self._motion, self._asked = position, *np.zeros((2, 1, 2))
+        self._position, self._motion = position, np.zeros((1, 2))
         self.velocity, self.valve, self.verdict, self.reason = np.zeros(2), False, "", ""
         self._state = State.APPROACHING
         self._approach: Approach | None = self._new_approach(test=True) if switches_valve else None
@@ -69,16 +68,9 @@ class Stepper:
         )
         # An arm may keep to the fence by itself, and is not slow for that.
         stop = np.where(command > 0, panel.highest, panel.lowest)
-        held, crept = (
-            abs(position - stop) < AT_FENCE,
-            (position - start) / (period * self._arm.speed),
-        )
-        dt = period / SUBSTEPS
-        for step in range(1, SUBSTEPS + 1):  # the graph, too, commands no more acceleration
-            self._asked += shorten(command - self._asked, self._cell.nozzle.max_acceleration * dt)
-            self._arm.command(
-                began + step * dt, np.append(np.where(held, crept, self._asked), 0.0), dt
-            )
+        crept = (position - start) / (period * self._arm.speed)
+        asked = np.where(abs(position - stop) < AT_FENCE, crept, command)
+        self._arm.command(began + period, np.append(asked, 0.0), period)
         shares = np.linspace(0, SUBSTEPS, max(SUBSTEPS, math.ceil(period / POSE_INTERVAL)) + 1)[1:]
         xs, ys = (np.interp(shares, range(SUBSTEPS + 1), axis) for axis in path[0].T)
         for share, *xy in zip(shares.tolist(), xs, ys, strict=True):

@@ -140,6 +140,7 @@ class Surveyor:
         self._check_clock(now)
         if self._recording and not self._sprayed and self._navigator.audit.changes.fault:
             self._drop_job()  # the surface has changed since the scan, and nothing is lost yet
+            self._scanner.forget_older()
         try:
             if self._position is None:
                 raise InputError("the estimator has no nozzle pose yet")
@@ -246,6 +247,7 @@ class Surveyor:
         scan = self._vetted(self._scan(since=self._started) if scan is None else scan)
         if self.unfinished and not self.unfinished.matches(self.cell, scan):
             self._drop_job()
+            self._scanner.forget_older()
             return
         self._navigator.renew_budget()
         self.closeout, self._landed_at = None, self._started
