@@ -17,7 +17,7 @@ AGREEMENT = (0.65, 1.4)  # of the growth seen over the growth metered
 OTHER_UNITS = 20.0  # no pump gives so much
 STROKE = 0.8  # s of readings that one stop of a piston pump may cover
 ODD_SPAN = 0.1  # the least volume on which the camera judges a reading that is far off
-SHARPNESS = 0.3  # and the most by which it may then be off, as a flow
+SHARPNESS = 0.7  # the most by which it may then be off, over how far off the reading is
 
 
 class MeterCheck:
@@ -72,10 +72,12 @@ class MeterCheck:
                 self._level = lately.metered / lately.commanded
         self._odd += odd
         span = Growth(*self._odd.tolist())
-        if self.in_doubt and span.commanded > max(ODD_SPAN, span.error / SHARPNESS):
-            if self._matches(span) and not LEAST_FLOW < span.seen / span.commanded < 1 / LEAST_FLOW:
-                self.confirmed, self._level = span, span.metered / span.commanded
-                self.odd_for *= not NO_FLOW < self._level < METER_RANGE[0]
+        sharp = span.error < SHARPNESS * abs(span.metered - span.commanded)
+        if not (self.in_doubt and sharp and span.commanded > ODD_SPAN):
+            return
+        if self._matches(span) and not LEAST_FLOW < span.seen / span.commanded < 1 / LEAST_FLOW:
+            self.confirmed, self._level = span, span.metered / span.commanded
+            self.odd_for *= not NO_FLOW < self._level < METER_RANGE[0]
 
     def give_up(self) -> None:
         """The camera has had its look, and could not tell."""
