@@ -30,7 +30,7 @@ from arepo_sim.curriculum import training_scenarios
 from arepo_sim.evaluation import run_jobs
 from arepo_sim.practice import Practice
 from arepo_sim.run_folder import Checkpoint, claim
-from arepo_sim.scenarios import BENCHMARK
+from arepo_sim.scenarios import BENCHMARK, SCENARIOS
 from arepo_sim.simulator import Simulator
 from arepo_sim.trainer import Trainer
 from arepo_sim.training import train, training_seed
@@ -134,6 +134,14 @@ def test_each_half_of_the_update_changes_only_its_own_networks(frozen):
                 (1, 2)
             )
             assert changed.tolist() == [name.startswith(VAE_LAYERS) != (frozen == "vae")] * 3, name
+
+
+def test_the_shipped_model_leaves_under_a_millimetre_in_clear_air():
+    scenarios = [SCENARIOS["clear"]] * 10 + [SCENARIOS["clear-steady"]] * 2
+    figures = run_jobs(Simulator(PANEL, scenarios, seed=1), AREPO, Model.load().weights).figures
+    assert figures["rrms_mm"][:10].mean() < 1.0
+    assert figures["rrms_mm"][10:].max() < 0.8
+    assert figures["waste_percent"].mean() < 28.5
 
 
 def test_a_short_training_beats_the_guide_alone(tmp_path):
