@@ -17,7 +17,7 @@ NO_FLOW_SPAN = 1.2  # twice the longest stop of a piston pump
 METER_SPAN = 2.0
 # Volumes, and the least flow over each that goes unchallenged. A camera that understates would
 # look the same, so only a meter can vouch for less.
-WEAK_FLOWS = ((8.0, 0.42), (30.0, LEAST_FLOW))
+WEAK_FLOWS = ((8.0, 0.48), (30.0, LEAST_FLOW))
 KEPT = 4000  # frames
 
 
@@ -37,7 +37,7 @@ class FlowCheck:
         self._totals.append(self._totals[-1] + np.nan_to_num([*growth, math.isnan(growth.metered)]))
         if not inflated:
             self.meter.compare(self._latest(METER_SPAN), odd)
-            self.fault = self.fault or self._too_much()
+            self.fault = self.fault or self._too_much() or self.meter.fault
         self.fault = self.fault or self._nothing() or self._too_little()
 
     def forget(self) -> None:

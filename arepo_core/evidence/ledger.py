@@ -21,7 +21,7 @@ METER_RANGE = (0.4, 2.3)  # factors beyond which a reading is not believed on it
 CONFIDENCE = 3.0  # deviations
 LATENESS = 0.5  # s
 HAZE_MEMORY = 0.98  # for each frame
-HAZY, VERY_HAZY = 0.002, 0.05  # shares of the sightings that prove to have been dust
+HAZY, VERY_HAZY = 0.001, 0.03  # shares of the sightings that prove to have been dust
 
 
 class Growth(NamedTuple):
@@ -58,6 +58,7 @@ class Ledger:
         self.recent, self._owed = np.zeros((2, *scan.shape), np.float32)
         self._metered = np.zeros_like(self.height)
         self._last, self._laid_since_last = self.height.copy(), np.zeros_like(self.height)
+        self._leapt = np.zeros(scan.shape, bool)  # the last sighting was inexplicably high
         self._ghosts, self._checks = 0.0, 1 / HAZY
         # Of spraying, for a metre in each cell. Near an edge, part of the spray misses the surface.
         blur, mask = (
@@ -105,7 +106,8 @@ class Ledger:
         seen, change, since = ~np.isnan(frame), frame - self._last, self._laid_since_last
         still = seen & (since < self.untouched)
         self.noise.note(change[still])
-        ghosts = (change < -self.gate) & (self.streak == 1)
+        ghosts = (change < -self.gate) & self._leapt
+        np.copyto(self._leapt, change > USUAL_FLOW * since + self.gate, where=seen)
         self._ghosts = HAZE_MEMORY * self._ghosts + np.count_nonzero(ghosts)
         self._checks = HAZE_MEMORY * self._checks + np.count_nonzero(seen) + 1
         agrees = (abs(change) < self.gate) & (since < self.gate)

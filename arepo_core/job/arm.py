@@ -17,6 +17,8 @@ SETTLED_AFTER = 4.0  # times the travel that gives a first estimate
 LEAST_TRAVEL = 1e-4  # m in a sample; an arm at rest says nothing of its speed
 LEG = 0.015  # m of travel over which its direction is taken
 STEADY = 0.5  # the cosine of the angle between two lags' directions, at least
+CRAWL = 0.4  # of the gain so far
+CRAWL_SPEED = 0.07  # m/s commanded at least; below it a pose's noise could pass for a crawl
 SWAY = 0.27  # the tangent of the angle to the commands that is let pass
 STILL_AFTER = 0.25  # s
 STALLED_AFTER = 1.0  # s; longer than any arm's delay in setting off
@@ -41,6 +43,7 @@ class ArmLag:
         """Measure anew. With a `gain` to go on from, the lag is kept too."""
         self.gain = self.recent_gain = gain or 1.0
         self.astray = 0.0  # m travelled lately in directions that no lag explains
+        self.crawled_for = self._crawl = 0.0  # s, and the gain in them
         self.angle = 0.0  # rad between the last such travel and its commands
         self._best = self._best if gain else ASSUMED_LAG
         self._travelled = 0.0
@@ -78,6 +81,7 @@ class ArmLag:
         expected = modelled - before[2]
         if (travel := math.hypot(*expected[self._best])) < LEAST_TRAVEL:
             return
+        self._follow_crawl(expected, position - before[1], stamp - before[0])
         kept = np.exp(-abs(stamp - before[0]) / np.array([[MEMORY], [RECENT_MEMORY]]))
         # Commands that go to and fro move any real arm little, which is no sign of slowness.
         brisk, sluggish = expected[0], expected[ASSUMED_LAG]
@@ -91,6 +95,17 @@ class ArmLag:
             gains = self._correlation / self._energy
             self.gain = float(gains[0, self._best])
             self.recent_gain = float(gains[1].max()) if self._energy[1, 0] > 1e-9 else self.gain
+            if self.crawled_for:
+                self.recent_gain = min(self.recent_gain, self._crawl)
+
+    def _follow_crawl(self, expected: Vector, moved: Vector, duration: float) -> None:
+        """A nozzle that all but stops builds a mound faster than any average could tell."""
+        ways = length(expected)[:, 0]
+        if ways.min() > ways[0] / 2 and ways[0] > CRAWL_SPEED * duration:
+            self._crawl = math.hypot(*moved) / ways.min()  # however late, it should be under way
+            self.crawled_for = (self.crawled_for + duration) * (self._crawl < CRAWL * self.gain)
+        else:
+            self.crawled_for = 0.0
 
     def _follow_direction(self, position: Vector, modelled: Vector) -> None:
         assert self._leg is not None

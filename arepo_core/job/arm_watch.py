@@ -11,7 +11,7 @@ MAX_GAIN = 1.5  # of measured over commanded speed
 ASTRAY = 0.04  # m that the arm may travel in a direction which no command explains
 CORNERING = 0.1  # s of that at top speed on top, while spraying: no model is exact in turns
 SLOWER, SUDDENLY_SLOWER = 0.8, 0.65  # shares of the planned speed that call for a new plan
-SLOWER_FOR = 0.5  # s
+SLOWER_FOR, CRAWLING_FOR = 0.5, 0.22  # s
 
 
 class ArmWatch:
@@ -74,16 +74,19 @@ class ArmWatch:
     def has_slowed(self, now: float) -> bool:
         """Whether the arm can no longer follow a plan for `speed`."""
         steadily = self.response.settled and self.response.gain < SLOWER * self.speed
-        return steadily or now - self._brisk_at > SLOWER_FOR
+        return steadily or self._suddenly_slower(now)
 
     def adopt_speed(self, now: float) -> str:
         """Plan for the speed that is measured now. Returns why that cannot be done, if so."""
         response = self.response
-        gain = response.recent_gain if now - self._brisk_at > SLOWER_FOR else response.gain
+        gain = response.recent_gain if self._suddenly_slower(now) else response.gain
         if not (too_slow := self._too_slow(gain)):
             self.speed, self._brisk_at = min(round(gain, 2), 1.0), now
             response.forget(self.speed)
         return too_slow
+
+    def _suddenly_slower(self, now: float) -> bool:
+        return now - self._brisk_at > SLOWER_FOR or self.response.crawled_for > CRAWLING_FOR
 
     def _too_slow(self, gain: float) -> str:
         slowed = at_speed(self.cell, min(max(gain, 0.01), 1.0))

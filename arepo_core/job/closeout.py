@@ -40,7 +40,7 @@ class Closeout:
 
     def _judge(self, shift: NDArray) -> None:
         judgement, self._judged = self.inspection.judgement(shift), self.inspection.heights
-        if judgement.verdict is Verdict.UNVERIFIED and not self._clear:
+        if not self._clear:
             hint = "; dust may not have settled, or the camera or the valve may be stuck"
             judgement = Judgement(judgement.verdict, judgement.reason + hint)
         self.judgement = judgement

@@ -48,11 +48,14 @@ def judge(
     if failed.any():
         worst = np.where(failed, abs(error), 0.0)
         off = 1e3 * error.flat[worst.argmax()]
+        unseen = np.count_nonzero(np.isnan(heights) & mask)
         return Judgement(
             Verdict.REJECTED,
             f"{(failed & (error < 0)).sum()} of {mask.sum()} cells are too thin and "
             f"{(failed & (error > 0)).sum()} too thick; the worst is {abs(off):.1f} mm too "
-            f"{'thin' if off < 0 else 'thick'} at {place(cell, worst)}",
+            f"{'thin' if off < 0 else 'thick'} at {place(cell, worst)}"
+            + f"; {unseen} cells were not seen"
+            * bool(unseen),
         )
     for cells, cause in (
         (np.isnan(heights), "were not seen after the last material landed"),
