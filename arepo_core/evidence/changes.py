@@ -13,10 +13,10 @@ from arepo_core.evidence.places import (
     place,
     widened,
 )
+from arepo_core.evidence.poll import Poll
 
 OUR_DOING = 3.0  # times the commanded deposit; the flow's own check comes well before that
 PERSISTENCE = 0.7  # s; dust and a swinging hose have moved on by then
-POLL_TIME, POLL_SHARE = 1.5, 0.04  # s, and the share of its sightings that must be off
 WIDESPREAD = 0.5  # share of the cells in view
 LEAK_REACH = 4.0  # sigmas from the nozzle
 LEAK_CELLS = 4
@@ -39,7 +39,7 @@ class Changes:
         self._rises = np.zeros_like(self.lost)  # since the valve was last open
         self._swept = np.zeros_like(self._fell)  # by the nozzle, since then
         self._gone = np.zeros_like(self._fell)  # lower than the first scan
-        self._polls: list[tuple[float, NDArray]] = []
+        self._poll = Poll()
         self.brewing = False  # something has risen that is too new to judge
 
     def sunken(self, frame: NDArray) -> Cells:
@@ -64,7 +64,7 @@ class Changes:
             (ledger.explained < ledger.gate / 2) & ~np.isnan(change)
         ]
         self.brewing = (idle > ledger.gate / 2).sum() > max(len(idle) / 2, PATCH_CELLS)
-        self.fault = self.fault or self._poll(time, idle)
+        self.fault = self.fault or self._poll.hear(time, idle, self._gate, ledger)
         if not (risen.any() or sunken.any()):
             return
         self._gone |= self._fell & (frame < self.substrate - self._gate)
@@ -97,24 +97,6 @@ class Changes:
         lone = sunken & (ledger.streak > ledger.witnesses + 2) & ~widened(self.lost > 0)
         self._fell &= ~(fell | lone)
         ledger.rebase(fell | lone, frame)
-
-    def _poll(self, time: float, idle: NDArray) -> str:
-        """Judge all the `idle` cells' changes together, as dust may show no cell twice."""
-        self._polls = [(at, it) for at, it in self._polls if time - at < POLL_TIME] + [(time, idle)]
-        changes = np.concatenate([it for _, it in self._polls])
-        low, high = np.count_nonzero(changes < -self._gate), np.count_nonzero(changes > self._gate)
-        least = max(POLL_SHARE * len(changes), 2 * PATCH_CELLS)
-        if max(low, high) < least or self._ledger.hazy:
-            return ""
-        if min(low, high) >= least:
-            return (
-                "parts of the surface rise as others fall; the camera has moved, or its frames "
-                "are flipped or misplaced"
-            )
-        first, middle, third = np.quantile(changes, [0.25, 0.5, 0.75])
-        if third - first > self._ledger.gate or abs(middle) < self._gate:
-            return ""
-        return f"all the surface is {1e3 * middle:+.0f} mm off; the camera or the panel has moved"
 
     def note_spraying(self) -> None:
         self._rises[:], self._swept[:] = 0, False
