@@ -1,5 +1,7 @@
 """What the graph's plain objects do when the cell is not as described, on a made-up clock."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -115,6 +117,13 @@ def test_a_slow_arm_gets_a_plan_for_its_speed(share, roughness):
     job.arm = 0.45 * np.eye(3)
     assert_even(job.finish().surface, roughness * TARGET)
     assert job.supervisor.arm.speed == pytest.approx(0.45, abs=0.05)
+
+
+def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
+    job = Job()
+    job.cap = 0.35
+    assert_even(job.finish().surface)
+    assert sum(a is not b for a, b in pairwise(job.states)) < 12
 
 
 def test_a_valve_that_sticks_open_after_the_verdict_takes_it_back():

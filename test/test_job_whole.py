@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from arepo_core import InputError, Workcell
+from arepo_core.arrays import shorten
 from arepo_core.control.arbiter import Arbiter
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.limits import TICK
@@ -55,6 +56,7 @@ class Job:
             False,
         )  # the meter as a factor on the truth
         self.arm, self.attitude = np.eye(3), None  # from a command to a velocity
+        self.cap = 10.0  # m/s
         self.shown = lambda frame: frame
         self.states, self.valves, self.path = [], [], []
         self.boot(starts=starts)
@@ -112,7 +114,10 @@ class Job:
                 supervisor.cancelled,
             )
         self.hose.append(command.valve_open)
-        velocity, flowing = self.arm @ command.velocity, self.hose.popleft() or self.leaks
+        velocity, flowing = (
+            shorten(self.arm @ command.velocity, self.cap),
+            self.hose.popleft() or self.leaks,
+        )
         if self.meter is not None and self.ticks % 3 == 0:
             self.surveyor.hear_flow(now, self.meter * self.flow * flowing)
         if flowing:

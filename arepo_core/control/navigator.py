@@ -134,7 +134,7 @@ class Navigator:
     def follow(self, advance: float, velocity: ArrayLike = (np.nan, np.nan)) -> None:
         """Take the arbiter's decision for the last belief."""
         self._advance = advance if np.isfinite(advance) else 0.0
-        self._command = np.array([velocity], np.float32) * self.speed
+        self._command = np.array([velocity], np.float32)
 
     def update(self, time: float) -> Belief:
         """Call once a period."""
@@ -198,7 +198,7 @@ class Navigator:
         velocity = self._trail.displacement(self._updated_at, time) / elapsed
         steered = self._trail.spraying_time(self._updated_at, time) > 0.95 * elapsed
         if steered and np.isfinite(self._command).all():
-            arm.learn(self._command, velocity)
+            arm.learn(self._command, velocity, self.speed)
         else:
             arm.rest()
 
@@ -279,13 +279,7 @@ class Navigator:
         now = tracker.situation(position, velocity, unseen)
         course, need = tracker.course(now), tracker.panel.mean(now.need).item()
         flow = tracker.state.flow.item() * self.cell.spray.placed_flow
-        lost, commanded = self.audit.changes.lost, 1 / self.speed
-        course = replace(
-            course,
-            gain=course.gain * commanded,
-            offset=course.offset * commanded,
-            height_unit=tracker.view.unit,
-        )
+        lost = self.audit.changes.lost
         return Belief(
             estimate=now.estimate[0] - lost,
             uncertainty=now.deviation[0],
@@ -294,5 +288,5 @@ class Navigator:
             progress=float(np.clip(1 - need / max(self._needed, 1e-9), 0, 1)),
             time_left=need * tracker.panel.area / (flow * self._landing_share()),
             features=tracker.view.features(now, course)[0],
-            course=course.pack(),
+            course=replace(course, height_unit=tracker.view.unit).pack(),
         )

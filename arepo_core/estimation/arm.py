@@ -33,8 +33,11 @@ class ArmResponse:
         moments = sample[:, :3] @ sample.mT
         return cls(moments, zero[..., None], still, still, still, zero + 1, zero, zero)
 
-    def learn(self, command: Array, velocity: Array) -> None:
-        """Take in a period's command and mean velocity, each [jobs, 2]."""
+    def learn(self, command: Array, velocity: Array, speed: float = 1.0) -> None:
+        """Take in a period's command and mean velocity, each [jobs, 2].
+
+        `speed` is the share of its commands at which the arm has been measured to move.
+        """
         sample = namespace(command).stack([command, self.command, self.velocity, velocity], 1)
         self.moments = MEMORY * self.moments + sample[:, :3] @ sample.mT
         self.weight = MEMORY * self.weight + 1
@@ -44,7 +47,7 @@ class ArmResponse:
         now, before, inertia = (normal @ (self.moments[..., 3:] + prior * (terms == 0))).swapaxes(
             0, 1
         )
-        steady = ((now + before) / (1 - inertia).clip(min=0.1)).clip(0.6, 3.0)
+        steady = ((now + before) / (1 - inertia).clip(min=0.1)).clip(0.6 * speed, 3.0)
         self.inertia = inertia.clip(0.0, 0.7)
         self.gain = steady * (1 - self.inertia)
         # The mean delay is kept where the inertia had to be clipped.

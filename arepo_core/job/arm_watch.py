@@ -19,6 +19,7 @@ class ArmWatch:
 
     def __init__(self, cell: Workcell) -> None:
         self.cell, self.speed = cell, 1.0
+        self.ceiling = 1.0  # on `speed`; less where the arm's driver is known to cap it
         self.response, self.stall = ArmLag(cell), StallDetector(cell)
         self._limits = Limits(cell)
         self.restart(0.0)
@@ -80,8 +81,9 @@ class ArmWatch:
         """Plan for the speed that is measured now. Returns why that cannot be done, if so."""
         response = self.response
         gain = response.recent_gain if self._suddenly_slower(now) else response.gain
+        gain = min(gain, self.ceiling)
         if not (too_slow := self._too_slow(gain)):
-            self.speed, self._brisk_at = min(round(gain, 2), 1.0), now
+            self.speed, self._brisk_at = round(gain, 2), now
             response.forget(self.speed)
         return too_slow
 

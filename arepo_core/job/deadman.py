@@ -9,7 +9,7 @@ from arepo_core.job.limits import TICK
 
 SILENCE = 0.23  # s without a heartbeat, after which the watchdog stops the arm
 CATCH_UP = 2 * TICK  # s for a watchdog that was itself held up to read its messages
-WATCHDOG_TIMEOUT = 1.5  # s
+WATCHDOG_TIMEOUT = 0.95  # s; less than a restart takes, so that none goes unnoticed
 CLOCK_LEAP = 2.0  # s between two ticks, which no simulator's speed explains
 
 

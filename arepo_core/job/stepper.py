@@ -63,12 +63,11 @@ class Stepper:
         """Take in the period that has passed: its last frame, and its flow in m^3/s or NaN."""
         began, period, panel = self._now, self._cell.control.period, self._arbiter.panel
         command, start = self.velocity[None], self._position[None]
-        path, self._motion = reckon_path(
-            panel, start, self._motion, command * self._arm.speed, position[None]
-        )
+        gain = min(max(self._arm.response.gain, self._arm.speed), 1.0)
+        path, self._motion = reckon_path(panel, start, self._motion, command * gain, position[None])
         # An arm may keep to the fence by itself, and is not slow for that.
         stop = np.where(command > 0, panel.highest, panel.lowest)
-        crept = (position - start) / (period * self._arm.speed)
+        crept = (position - start) / (period * gain)
         asked = np.where(abs(position - stop) < AT_FENCE, crept, command)
         self._arm.command(began + period, np.append(asked, 0.0), period)
         shares = np.linspace(0, SUBSTEPS, max(SUBSTEPS, math.ceil(period / POSE_INTERVAL)) + 1)[1:]

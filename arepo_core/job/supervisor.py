@@ -174,8 +174,8 @@ class Supervisor:
         elif self.active and (fault := self._fault(now)):
             self._enter(State.FAULT, fault)
         elif self.state is State.SPRAYING and self.arm.has_slowed(now):
-            self.arm.response.forget()
-            self._travel(now, "the arm has slowed down; measuring its speed", test=True)
+            self._travel(now, "the arm has slowed down; planning for its speed")
+            self.abort(self.arm.adopt_speed(now))
 
         ending = not self._planning and (self.outlook.done or self.outlook.blind)
         spraying = self.state is State.SPRAYING and not ending

@@ -132,6 +132,7 @@ class Node(CellNode):
             axes, job.interlock = np.zeros((3, 3)), f"no frame for the twists: {error}"
         if servo:
             job.interlock, job.slowed = job.interlock or servo.not_ready, servo.slowed
+            job.arm.ceiling = min(servo.units.linear / self.cell.nozzle.max_speed, 1.0)
             if servo.halted:
                 job.abort(servo.halted)
         command = job.command(now)
