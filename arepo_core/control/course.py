@@ -26,6 +26,7 @@ class Course:
     gain: Array  # [jobs, 1] and
     offset: Array  # [jobs, 2] m/s turn the wanted velocity into the command that gives it
     height_unit: float = 0.0  # m, of the windows that the agents see on this course
+    authority: float = 1.0  # the share of an action that is carried out
 
     @classmethod
     def straight(cls, position: Array, heading: Array, step: Array, shift_unit: float = 0) -> Self:
@@ -40,16 +41,26 @@ class Course:
 
     @classmethod
     def unpack(cls, vector: Array) -> Self:
-        parts = np.split(np.asarray(vector, np.float32)[None], [2, 6, 7, 8, -4, -3, -1], 1)
-        position, heading, stride, shift_unit, ahead, gain, offset, height_unit = parts
+        parts = np.split(np.asarray(vector, np.float32)[None], [2, 6, 7, 8, -5, -4, -2, -1], 1)
+        position, heading, stride, shift_unit, ahead, gain, offset, unit, authority = parts
         heading, ahead = heading.reshape(1, 2, 2), ahead.reshape(1, -1, 2)
-        return cls(position, heading, stride, shift_unit, ahead, gain, offset, height_unit.item())
+        return cls(
+            position,
+            heading,
+            stride,
+            shift_unit,
+            ahead,
+            gain,
+            offset,
+            unit.item(),
+            authority.item(),
+        )
 
     def steer(self, panel: Panel, action: Array) -> tuple[Array, Array]:
         """The velocity [jobs, 2] for `action` [jobs, ACTIONS], and the samples [jobs] it passes."""
         xp, cell = panel.xp, panel.cell
         period, max_speed = cell.control.period, cell.nozzle.max_speed
-        action = action.clip(-ACTION_LIMIT, ACTION_LIMIT)
+        action = self.authority * action.clip(-ACTION_LIMIT, ACTION_LIMIT)
         shift = (action[:, None, :2] @ self.heading)[:, 0] * self.shift_unit
         gap = self.ahead[:, 0] - self.position
         legs = self.ahead[:, 1:] - self.ahead[:, :-1]

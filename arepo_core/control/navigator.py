@@ -23,6 +23,7 @@ from arepo_core.workcell import Workcell
 MAX_FRAME_AGE = 1.5  # s that the filter waits for a late frame; an older one is dropped
 MAX_FRAMES = 16  # between two updates; the newest are kept
 OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
+SPARE_PASSES, TIGHT_COAT = 3.0, 1.3  # passes at top speed
 LEAST_LANDING = 0.1  # share of the flow
 
 
@@ -161,6 +162,17 @@ class Navigator:
         return self._belief(time)
 
     @property
+    def notice(self) -> str:
+        """What the job goes on without."""
+        slow = f"planned for an arm at {self.speed:.2f} of its commanded speed" * (self.speed < 1)
+        slow += ", without the agents" * (not self._agents_steer)
+        return "; ".join(filter(None, (self.audit.notice, slow)))
+
+    @property
+    def _agents_steer(self) -> bool:
+        return self._tracker.method.course == self.method.course
+
+    @property
     def _estimate(self) -> NDArray:
         """[rows, columns] m as far as the filter has run, had nothing fallen off."""
         return self._tracker.state.estimate.reshape(self.cell.surface.shape)
@@ -184,8 +196,14 @@ class Navigator:
         need: NDArray | None = None,
         start: tuple[float, float] = ORIGIN,
     ) -> Tracker:
-        cell = at_speed(self.cell, speed)
-        return Tracker(cell, self.method, scan, variance, self._substrate[None], need, start)
+        cell, method = at_speed(self.cell, speed), self.method
+        tight = cell.surface.target_thickness < SPARE_PASSES * thinnest_coat(cell)
+        if speed < 1 and tight:
+            # A second coat corrects the first, which is worth more than speed to spare.
+            method = replace(method, raster=replace(method.raster, passes_a_coat=TIGHT_COAT))
+        if method.agents and method.course == "paced" and speed < 1 and (tight or start != ORIGIN):
+            method = replace(method, course="replanned")  # no agent has trained on such a plan
+        return Tracker(cell, method, scan, variance, self._substrate[None], need, start)
 
     def _adopt(self, tracker: Tracker, speed: float) -> None:
         self._tracker, self.speed = tracker, speed
@@ -288,5 +306,7 @@ class Navigator:
             progress=float(np.clip(1 - need / max(self._needed, 1e-9), 0, 1)),
             time_left=need * tracker.panel.area / (flow * self._landing_share()),
             features=tracker.view.features(now, course)[0],
-            course=replace(course, height_unit=tracker.view.unit).pack(),
+            course=replace(
+                course, height_unit=tracker.view.unit, authority=float(self._agents_steer)
+            ).pack(),
         )

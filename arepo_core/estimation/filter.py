@@ -12,6 +12,7 @@ import numpy as np
 
 from arepo_core.arrays import Array, inverse, like, namespace
 from arepo_core.estimation.flow_prior import FlowPrior
+from arepo_core.estimation.pulsing import follow_strokes, is_pulsing, no_strokes
 from arepo_core.footprint import MODES, shaped
 
 # The shared unknowns are these two, the footprint's shape, and the flow factors of some periods.
@@ -21,6 +22,8 @@ DELAY = 1  # periods by which frames are older than they claim
 METER_NOISE = 0.02  # of a reading, as a share
 METER_BIAS_PRIOR, DELAY_PRIOR = 0.1, 0.5  # standard deviations
 METERED_JUMP = 3.0  # deviations of the flow's change in a period
+# Under a piston pump the filter follows the mean flow, and puts the strokes down to each cell.
+PULSING_WALK, PULSING_ERROR = 0.15, 0.3  # shares of the flow's usual variance, and of the deposit
 OUTLIER_DEVIATIONS = 3.3
 MAX_FOOTPRINT_ERROR = 0.6
 
@@ -50,6 +53,7 @@ class FilterState:
     precision: Array  # [jobs, unknowns, unknowns]
     latest: Array  # [jobs, recent + 1, unknowns]; its rows pick the latest flows, oldest first
     calm: Array  # [jobs, 1] periods since the meter last showed a jump
+    strokes: Array  # [jobs, 3] what is known of a piston pump
 
 
 class SurfaceFilter:
@@ -94,6 +98,7 @@ class SurfaceFilter:
             precision=ones[..., None] * self._first_precision,
             latest=ones[..., None] * self._first_latest,
             calm=ones * (settings.recent + 1),
+            strokes=no_strokes(ones),
         )
 
     def step(self, state: FilterState, modes: Array, frame: Array, meter: Array) -> FilterState:
@@ -140,9 +145,13 @@ class SurfaceFilter:
         # A jump that the meter shows must cost little, or it would be put down to its bias.
         jump = xp.nan_to_num(meter[:, None] * (1 - state.mean[:, METER_BIAS, None]) - newest)
         jumped = jump * jump > METERED_JUMP**2 * prior.change_variance
-        change_variance = (prior.change_variance + jumped * jump * jump)[..., None]
+        pulsing = like(jump, is_pulsing(state.strokes), "float64")
+        walk = prior.change_variance * (1 - (1 - PULSING_WALK) * pulsing)
+        change_variance = (walk + jumped * jump * jump)[..., None]
         laid = state.flow[:, None] * deposit
-        model_error = (state.footprint_error * laid) ** 2
+        model_error = (
+            xp.maximum(state.footprint_error, PULSING_ERROR * like(laid, pulsing)) * laid
+        ) ** 2
         flow_variance = state.flow_variance + prior.change_variance
         return replace(
             state,
@@ -180,7 +189,7 @@ class SurfaceFilter:
         covariance = inverse(precision)
         update = (gradient[:, None] @ covariance)[:, 0]
         mean = state.mean + update
-        unexplained = state.calm >= self.settings.recent
+        unexplained = (state.calm >= self.settings.recent) & ~is_pulsing(state.strokes)
         refined, covariance = self.settings.flow.refine(mean, covariance, state.latest, unexplained)
 
         moved = like(laid, xp.stack([update, refined - mean], 1)) @ sensitivity
@@ -189,10 +198,11 @@ class SurfaceFilter:
         shared = xp.matmul(like(laid, covariance), sensitivity, out=self._scratch)
         shared *= sensitivity
         misfit = weight * ((frame - height - moved[:, 1]) / (1 - gain).clip(min=0.01)) ** 2
+        flow = like(laid, (refined * newest).sum(1)).clip(min=0.02)
         return FilterState(
             estimate=height + moved[:, 1],
             variance=own_variance + shared.sum(1).clip(min=0.0),
-            flow=like(laid, (refined * newest).sum(1)).clip(min=0.02),
+            flow=flow,
             flow_variance=like(laid, (newest[:, None] @ covariance @ newest[..., None])[:, 0, 0]),
             shape=self._shape(mean),
             footprint_error=self._adapt(state.footprint_error, misfit, seen * trust),
@@ -203,6 +213,7 @@ class SurfaceFilter:
             precision=precision,
             latest=state.latest,
             calm=state.calm,
+            strokes=follow_strokes(state.strokes, flow, xp.isfinite(meter)),
         )
 
     def _screen(self, state: FilterState, surprise: Array) -> tuple[Array, Array]:

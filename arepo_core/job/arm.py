@@ -41,7 +41,8 @@ class ArmLag:
 
     def forget(self, gain: float | None = None) -> None:
         """Measure anew. With a `gain` to go on from, the lag is kept too."""
-        self.gain = self.recent_gain = gain or 1.0
+        # Of late the gain has been `recent_gain` at most, and most likely `latest_gain`.
+        self.gain = self.recent_gain = self.latest_gain = gain or 1.0
         self.astray = 0.0  # m travelled lately in directions that no lag explains
         self.crawled_for = self._crawl = 0.0  # s, and the gain in them
         self.angle = 0.0  # rad between the last such travel and its commands
@@ -95,8 +96,9 @@ class ArmLag:
             gains = self._correlation / self._energy
             self.gain = float(gains[0, self._best])
             self.recent_gain = float(gains[1].max()) if self._energy[1, 0] > 1e-9 else self.gain
+            self.latest_gain = min(float(gains[1, self._best]), self.recent_gain)
             if self.crawled_for:
-                self.recent_gain = min(self.recent_gain, self._crawl)
+                self.latest_gain = self.recent_gain = min(self.recent_gain, self._crawl)
 
     def _follow_crawl(self, expected: Vector, moved: Vector, duration: float) -> None:
         """A nozzle that all but stops builds a mound faster than any average could tell."""

@@ -80,7 +80,7 @@ class ArmWatch:
     def adopt_speed(self, now: float) -> str:
         """Plan for the speed that is measured now. Returns why that cannot be done, if so."""
         response = self.response
-        gain = response.recent_gain if self._suddenly_slower(now) else response.gain
+        gain = response.latest_gain if self._suddenly_slower(now) else response.gain
         gain = min(gain, self.ceiling)
         if not (too_slow := self._too_slow(gain)):
             self.speed, self._brisk_at = round(gain, 2), now

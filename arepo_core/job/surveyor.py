@@ -182,7 +182,7 @@ class Surveyor:
                 done=done,
                 blind=blind,
                 fault=navigator.audit.leak or self._outlook.fault or found,
-                notice=navigator.audit.notice,
+                notice=navigator.notice,
             )
             if self._dry_run:
                 navigator.record_frame(now, belief.estimate)
