@@ -165,7 +165,7 @@ class Navigator:
     def notice(self) -> str:
         """What the job goes on without."""
         slow = f"planned for an arm at {self.speed:.2f} of its commanded speed" * (self.speed < 1)
-        slow += ", without the agents" * (not self._agents_steer)
+        slow += ", steered by the planner" * (not self._agents_steer)
         return "; ".join(filter(None, (self.audit.notice, slow)))
 
     @property
@@ -201,7 +201,7 @@ class Navigator:
         if speed < 1 and tight:
             # A second coat corrects the first, which is worth more than speed to spare.
             method = replace(method, raster=replace(method.raster, passes_a_coat=TIGHT_COAT))
-        if method.agents and method.course == "paced" and speed < 1 and (tight or start != ORIGIN):
+        if method.course == "paced" and speed < 1 and (tight or start != ORIGIN):
             method = replace(method, course="replanned")  # no agent has trained on such a plan
         return Tracker(cell, method, scan, variance, self._substrate[None], need, start)
 

@@ -55,7 +55,8 @@ class ArmWatch:
             )
         if self.stall.stalled(now):
             return "the arm does not follow the commanded velocity"
-        if response.gain > MAX_GAIN:
+        # Late commands can pass for a fast arm in the first strokes, but not for twice as fast.
+        if response.gain > MAX_GAIN * (2 if spraying and not response.settled else 1):
             return f"the arm moves at {response.gain:.1f} times the commanded velocity"
         if response.settled and (too_slow := self._too_slow(response.gain)):
             return too_slow
