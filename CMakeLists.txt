@@ -14,7 +14,7 @@ rosidl_generate_interfaces(arepo ${messages} DEPENDENCIES builtin_interfaces std
 include(cmake/wheel_includes.cmake)
 
 if(AREPO_INSTALL_PYTHON)
-  foreach(package arepo_core arepo_sim arepo_ros arepo_cli)
+  foreach(package arepo_core arepo_report arepo_sim arepo_ros arepo_cli)
     ament_python_install_package(${package})
   endforeach()
   install(PROGRAMS scripts/arepo DESTINATION bin)

@@ -33,11 +33,11 @@ def demo(
         record_images: Also record the rendered images.
         json: Print the figures as one JSON object.
     """
-    from arepo_core.files import shipped
+    from arepo_core.storage.user_files import shipped
+    from arepo_report.folder import begin_report
     from arepo_ros.bags.recorder_graph import with_recorder
     from arepo_ros.demo import run_demo
     from arepo_ros.graph import demo_graph
-    from arepo_sim.report_folder import begin_report
 
     workcell = workcell or shipped("config/panel.yaml")
     graph = demo_graph(workcell, model, seed, substrate, mishap)
@@ -49,10 +49,10 @@ def demo(
         run_demo(graph, show, ends_at_fault=bool(mishap))
         show("drawing the report", 1.0)
         # These come after the nodes have freed their memory.
+        from arepo_report.figures import FIGURES
+        from arepo_report.page import write_report
+        from arepo_report.words import cautions, figure, waste_note
         from arepo_ros.bags.review import review_bag
-        from arepo_sim.report import write_report
-        from arepo_sim.report_figures import FIGURES
-        from arepo_sim.report_words import cautions, figure, waste_note
 
         *_, review = review_bag(bag)
         settings = {

@@ -37,9 +37,9 @@ def evaluate(
     from rich.progress import track
 
     from arepo_core import Workcell
-    from arepo_core.files import shipped
-    from arepo_sim import scoreboard
-    from arepo_sim.report_folder import make_folder
+    from arepo_core.storage.user_files import shipped
+    from arepo_report.folder import make_folder
+    from arepo_sim.evaluation import scoreboard
 
     cell = Workcell.load(workcell or shipped("config/panel.yaml"))
     trials = scoreboard.plan(cell, model, sum(method, ()), sum(scenario, ()), jobs, seed, device)
@@ -53,6 +53,6 @@ def evaluate(
     # First, so that a picture which cannot be drawn does not cost the figures.
     print(dumps(scoreboard.summary(scores)) if json else scoreboard.table(scores))
     if report:
-        from arepo_sim import plots
+        from arepo_sim.evaluation import plots
 
         plots.draw_report(cell, scores, report)

@@ -13,7 +13,7 @@ def export(out: Path = Path("runs/onnx"), model: Path | None = None, json: bool 
         json: Print one JSON object.
     """
     from arepo_core.learning.export import export_agents
-    from arepo_core.model import Model
+    from arepo_core.policy.model import Model
 
     differences = export_agents(Model.load(model), out)
     if json:

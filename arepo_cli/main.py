@@ -97,7 +97,7 @@ def _with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _checked(argument: object) -> object:
-    from arepo_core.files import user_path  # here, as `--help` does without pydantic
+    from arepo_core.storage.user_files import user_path  # here, as `--help` does without pydantic
 
     if isinstance(argument, tuple):
         return tuple(map(_checked, argument))

@@ -42,7 +42,7 @@ def replay(
     """
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads only slow so small a simulation
     from arepo_core.errors import InputError
-    from arepo_sim.report_folder import begin_report, job_folder, make_folder
+    from arepo_report.folder import begin_report, job_folder, make_folder
 
     if not bags:
         raise InputError("name at least one bag")
@@ -53,7 +53,7 @@ def replay(
             if not bag.exists():  # a misspelt name must not cost the last report
                 raise InputError(f"cannot read bag {bag}: no such file or folder")
         report = begin_report(report)
-        from arepo_sim.report import write_overview, write_report
+        from arepo_report.page import write_overview, write_report
     from arepo_ros.bags.review import review_bag
 
     results: list[dict[str, Any]] = []
@@ -79,7 +79,7 @@ def replay(
 
 
 def _describe(results: Sequence[Mapping[str, Any]]) -> list[str]:
-    from arepo_sim.report_words import cautions, figure, waste_note
+    from arepo_report.words import cautions, figure, waste_note
 
     recorded = [["As recorded", "Rests on", *HEADINGS.values()]]
     simulated = [["Simulated, not recorded", "Model", *HEADINGS.values()]]

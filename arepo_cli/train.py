@@ -31,8 +31,9 @@ def train(
     from rich.progress import MofNCompleteColumn, Progress
 
     from arepo_core import Workcell
-    from arepo_core.model import Model
-    from arepo_sim import team, training
+    from arepo_core.policy.model import Model
+    from arepo_sim import training
+    from arepo_sim.training import team
 
     if not team.leads():
         for _ in training.Run(out, device=device, jobs=jobs).iterations():

@@ -1,16 +1,16 @@
-"""The method: workcell, perception, estimation, planning, models, learning, control, metrics."""
+"""The method, which needs no ROS. CONTRIBUTING.md says what each folder holds."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arepo_core.control.controller import Controller
     from arepo_core.errors import InputError
+    from arepo_core.job.controller import Controller
     from arepo_core.workcell import Workcell
 
 __all__ = ["Controller", "InputError", "Workcell"]
 
-_MODULES = {"Controller": "control.controller", "InputError": "errors", "Workcell": "workcell"}
+_MODULES = {"Controller": "job.controller", "InputError": "errors", "Workcell": "workcell"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,10 @@ import sys
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 Array: TypeAlias = Any
+Vector = NDArray[np.float64]  # one position or velocity
 State = TypeVar("State")
 
 

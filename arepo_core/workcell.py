@@ -19,9 +19,9 @@ from pydantic import (
 )
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import plain_yaml, read_yaml
-from arepo_core.packed_heights import unpack
-from arepo_core.typed_text import as_meant
+from arepo_core.storage.packed_heights import unpack
+from arepo_core.storage.typed_text import as_meant
+from arepo_core.storage.user_files import plain_yaml, read_yaml
 
 MAX_CELLS = 250_000
 MIN_CELLS_PER_SIDE = 4

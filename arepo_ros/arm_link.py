@@ -9,7 +9,7 @@ from rclpy.duration import Duration
 from rclpy.publisher import Publisher
 from std_msgs.msg import Bool, Header
 
-from arepo_core.job.deadman import SILENCE
+from arepo_core.safety.watchdog import SILENCE
 from arepo_ros import topics
 from arepo_ros.node import CellNode
 

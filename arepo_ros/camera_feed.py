@@ -6,7 +6,7 @@ import numpy as np
 from sensor_msgs.msg import CompressedImage
 
 from arepo_core.errors import InputError
-from arepo_core.frames import FrameTree
+from arepo_core.geometry.frames import FrameTree
 from arepo_core.perception.camera import Calibration
 from arepo_core.perception.patches import Heightmap
 from arepo_core.perception.pipeline import Perception

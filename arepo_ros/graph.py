@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from arepo_core.errors import check_seed
-from arepo_core.files import user_path
 from arepo_core.methods import Method, method_named
-from arepo_core.model import choose
 from arepo_core.planning.raster import check_sprayable
+from arepo_core.policy.model import choose
+from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 from arepo_ros.network import REAL_NAMESPACE, SIM_NAMESPACE, local_network
 from arepo_ros.process import PARENT_VARIABLE, REFUSED

@@ -12,15 +12,15 @@ from geometry_msgs.msg import PoseStamped, Twist, Vector3
 from numpy.typing import ArrayLike, NDArray
 from std_msgs.msg import Header
 
+from arepo_core.arrays import Vector
 from arepo_core.errors import InputError
-from arepo_core.job import SURFACE_FRAME
-from arepo_core.job.limits import Vector
+from arepo_core.geometry.frames import SURFACE_FRAME
 from arepo_core.job.states import Outlook
 from arepo_core.workcell import Workcell
 
 if TYPE_CHECKING:
-    from arepo_core.frames import FrameTree
-    from arepo_core.job.pose import NozzlePose
+    from arepo_core.arm.pose import NozzlePose
+    from arepo_core.geometry.frames import FrameTree
 
 FRAME = SURFACE_FRAME
 OUTLOOK_TEXTS = ("problem", "objection", "fault", "notice", "verdict", "finding")
@@ -59,7 +59,7 @@ def read_map(field: array.array, cell: Workcell) -> NDArray[np.float32]:
 
 def read_pose(message: PoseStamped, frames: FrameTree, now: float) -> NozzlePose:
     """In work_surface. Raises InputError, with the reason, for a pose that cannot be used."""
-    from arepo_core.job.pose import locate  # only some nodes need its OpenCV
+    from arepo_core.arm.pose import locate  # only some nodes need its OpenCV
 
     header, point, turn = message.header, message.pose.position, message.pose.orientation
     if not header.frame_id:

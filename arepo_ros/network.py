@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import psutil
 
 from arepo_core.errors import InputError
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 
 REAL_NAMESPACE = "/arepo"
 SIM_NAMESPACE = "/arepo_sim"

@@ -8,8 +8,8 @@ from geometry_msgs.msg import PoseStamped
 from numpy.typing import NDArray
 from rclpy.node import Node
 
-from arepo_core.frames import FrameTree
-from arepo_core.job.pose import NozzlePose, to_surface
+from arepo_core.arm.pose import NozzlePose, to_surface
+from arepo_core.geometry.frames import FrameTree
 from arepo_ros.messages import FRAME, read_pose, read_stamp
 from arepo_ros.transforms import listen_to_tf
 

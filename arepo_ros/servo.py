@@ -9,7 +9,7 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.client import Client
 from rclpy.task import Future
 
-from arepo_core.job.servo import SLOWDOWNS, ServoUnits, halt_reason
+from arepo_core.arm.servo import SLOWDOWNS, ServoUnits, halt_reason
 from arepo_ros.node import CellNode
 from arepo_ros.topics import Topic
 

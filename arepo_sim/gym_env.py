@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from arepo_core.control.course import ACTION_LIMIT, ACTIONS
-from arepo_core.control.view import FEATURE_LIMIT
 from arepo_core.errors import InputError
-from arepo_core.files import shipped
 from arepo_core.methods import method_named
-from arepo_core.metrics import job_metrics
+from arepo_core.planning.course import ACTION_LIMIT, ACTIONS
 from arepo_core.planning.raster import check_sprayable
+from arepo_core.policy.features import FEATURE_LIMIT
+from arepo_core.spray.metrics import job_metrics
+from arepo_core.storage.user_files import shipped
 from arepo_core.workcell import Workcell
 from arepo_sim.scenarios import scenario_named
 from arepo_sim.simulator import Simulator
@@ -73,7 +73,7 @@ class SprayEnv(gymnasium.Env[NDArray, NDArray]):
         return self._task.features()[0].numpy(), reward, reached, finished and not reached, info
 
     def _info(self) -> dict[str, Any]:
-        now = self._task.pilot.now
+        now = self._task.lockstep.now
         return {
             "heightmap": now.frames[0, 0].nan_to_num().numpy(),
             "seen": now.frames[0, 0].isfinite().numpy(),

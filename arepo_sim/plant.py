@@ -8,8 +8,8 @@ from torch import Tensor
 
 from arepo_core.errors import InputError
 from arepo_core.estimation.scan import SCAN_NOISE
-from arepo_core.metrics import goal_surface
-from arepo_core.physics import Panel
+from arepo_core.geometry.panel import Panel
+from arepo_core.spray.metrics import goal_surface
 from arepo_core.workcell import Workcell
 
 MAX_VOLUMES = 2.0  # a job is cut off after this many times the surface's target volume

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arepo_core.arrays import merge, shorten
-from arepo_core.physics import SUBSTEPS, bell, midpoints
+from arepo_core.geometry.panel import SUBSTEPS, bell, midpoints
 from arepo_core.workcell import Workcell
 from arepo_sim.plant import Plant, Truth
 from arepo_sim.scenarios import Scenario

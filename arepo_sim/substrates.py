@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.files import user_path
+from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 
 SCAN_RELIEF = 0.4  # lowest to highest point of a scan, over the target thickness

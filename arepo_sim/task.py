@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from arepo_core.control.pilot import Pilot
-from arepo_core.control.tracker import Tracker
-from arepo_core.footprint import shaped
 from arepo_core.methods import Method
+from arepo_core.spray.footprint import shaped
+from arepo_core.steering.lockstep import LockstepSteering
+from arepo_core.steering.steering import Steering
 from arepo_sim.plant import Plant
 
 REWARD_SCALE = 100  # for learners that do not normalise rewards, so that they count in percent
@@ -20,29 +20,31 @@ def price_scale(method: Method) -> float:
     return 5.0 if method.course == "free" else 1.0
 
 
-def start_pilot(plant: Plant, method: Method) -> Pilot:
-    return Pilot(Tracker(plant.cell, method, plant.scan(), plant.scan_variance), plant.position)
+def start_lockstep(plant: Plant, method: Method) -> LockstepSteering:
+    return LockstepSteering(
+        Steering(plant.cell, method, plant.scan(), plant.scan_variance), plant.position
+    )
 
 
 class Task:
     def __init__(self, plant: Plant, method: Method) -> None:
-        self.plant, self.pilot = plant, start_pilot(plant, method)
+        self.plant, self.lockstep = plant, start_lockstep(plant, method)
         self.waste_price = torch.full_like(
             plant.sprayed, WASTE_PRICE * price_scale(method)
         )  # [jobs]
 
     def features(self) -> Tensor:
-        return self.pilot.features()
+        return self.lockstep.features()
 
     def truth(self) -> Tensor:
         """[jobs, PIXELS] the true windows."""
-        pilot = self.pilot
-        return pilot.tracker.view.target(pilot.now, pilot.course, self.plant.surface)
+        lockstep = self.lockstep
+        return lockstep.steering.view.target(lockstep.now, lockstep.course, self.plant.surface)
 
     def restart(self, where: Tensor) -> None:
         plant = self.plant
         plant.restart(where)
-        self.pilot.restart(where, plant.scan(), plant.scan_variance, plant.position)
+        self.lockstep.restart(where, plant.scan(), plant.scan_variance, plant.position)
 
     def step(self, action: Tensor) -> Tensor:
         """Spray for a period. Returns the reward [jobs]: the fall in the job's predicted cost.
@@ -51,27 +53,29 @@ class Task:
         drown what the action did. The fall counts relative to the roughness, so that a ruined job
         does not drown the good ones.
         """
-        plant, pilot, cell = self.plant, self.pilot, self.plant.cell
-        error, flow = plant.error, pilot.now.flow
+        plant, lockstep, cell = self.plant, self.lockstep, self.plant.cell
+        error, flow = plant.error, lockstep.now.flow
         roughness, material = self._forecast(error)
-        plant.move(pilot.steer(action), cell.control.period)
-        modes = pilot.observe(plant.position, plant.look(), plant.metered_flow())
-        deposit = shaped(pilot.tracker.state.shape, modes)
+        plant.move(lockstep.steer(action), cell.control.period)
+        modes = lockstep.observe(plant.position, plant.look(), plant.metered_flow())
+        deposit = shaped(lockstep.steering.state.shape, modes)
         used = flow * (cell.spray.placed_flow * cell.control.period / plant.panel.area)
         rougher, more = self._forecast(error + flow[:, None, None] * deposit)
         gain = roughness - rougher + self.waste_price * (material - more - used)
-        if pilot.tracker.method.course == "free":  # it would build a mound to dull the penalties
+        if (
+            lockstep.steering.method.course == "free"
+        ):  # it would build a mound to dull the penalties
             roughness = 0 * roughness
         return gain / (roughness + ROUGHNESS_FLOOR * cell.surface.target_thickness)
 
     def _forecast(self, error: Tensor) -> tuple[Tensor, Tensor]:
         """The roughness at the guide's end, and the mean height sprayed until then. [jobs] m."""
-        tracker, panel = self.pilot.tracker, self.plant.panel
-        guide, memory, planned = tracker.guide, tracker.memory, 0.0
-        error = error + self.pilot.now.coming
-        if tracker.method.course != "free":
-            remaining = tracker.remaining()
-            scale = tracker.thickening(-error, remaining)
+        steering, panel = self.lockstep.steering, self.plant.panel
+        guide, memory, planned = steering.guide, steering.memory, 0.0
+        error = error + self.lockstep.now.coming
+        if steering.method.course != "free":
+            remaining = steering.remaining()
+            scale = steering.thickening(-error, remaining)
             error = error + scale[:, None, None] * remaining
             planned = scale * (guide.end - memory.progress).clip(min=0) * guide.volume / panel.area
         to_spray = planned - USUAL_COST * panel.mean(error)

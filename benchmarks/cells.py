@@ -11,8 +11,8 @@ import torch
 import tyro
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
-from arepo_sim import scoreboard
+from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation import scoreboard
 from arepo_sim.scenarios import MISMATCHES
 
 PANEL = Workcell.load(shipped("config/panel.yaml"))

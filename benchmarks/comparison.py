@@ -20,15 +20,15 @@ import torch
 import tyro
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
 from arepo_core.methods import METHODS
-from arepo_core.model import Model
-from arepo_sim import plots, scoreboard
-from arepo_sim.evaluation import run_jobs
-from arepo_sim.run_folder import CURVE
+from arepo_core.policy.model import Model
+from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation import plots, scoreboard
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
 from arepo_sim.training import Run
+from arepo_sim.training.run_folder import CURVE
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 LEARNED = [name for name, method in METHODS.items() if method.agents]

@@ -13,14 +13,14 @@ from scipy.stats import spearmanr
 
 from arepo_core import Workcell
 from arepo_core.arrays import like
-from arepo_core.control.pilot import Pilot
-from arepo_core.ensemble import consult, linker_weights
-from arepo_core.files import shipped
 from arepo_core.methods import Method, method_named
-from arepo_core.model import Model
-from arepo_core.networks import Networks
-from arepo_sim import scoreboard
-from arepo_sim.evaluation import run_jobs
+from arepo_core.policy.linker import consult, linker_weights
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import Networks
+from arepo_core.steering.lockstep import LockstepSteering
+from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation import scoreboard
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.plant import Plant
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
@@ -42,13 +42,13 @@ class Probe:
         self.own, self.steps = self.networks[method.linker], 0
         self.records: dict[str, list[torch.Tensor]] = {}
 
-    def __call__(self, plant: Plant, pilot: Pilot, running: torch.Tensor) -> None:
+    def __call__(self, plant: Plant, lockstep: LockstepSteering, running: torch.Tensor) -> None:
         self.steps += 1
         if self.steps % 8:
             return
-        features = pilot.features()
+        features = lockstep.features()
         opinions = consult(self.own, features[None])
-        truth = pilot.tracker.view.target(pilot.now, pilot.course, plant.surface)
+        truth = lockstep.steering.view.target(lockstep.now, lockstep.course, plant.surface)
         inside = self.own.channel(features, 0)
         squared = (self.own.reconstruct(opinions.state)[0] - truth) ** 2
         found = {

@@ -10,7 +10,7 @@ import torch
 import tyro
 
 from arepo_core import Controller, InputError, Workcell
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import BENCHMARK, MISMATCHES, SCENARIOS
 from arepo_sim.troubled_cell import TroubledCell

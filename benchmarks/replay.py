@@ -14,7 +14,7 @@ from pathlib import Path
 import tyro
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 from arepo_ros import topics
 from arepo_ros.bags.contents import PREFIX, RECORDING
 from arepo_ros.bags.reader import Bag

@@ -11,9 +11,9 @@ import numpy as np
 import tyro
 
 from arepo_core.methods import method_named
-from arepo_core.model import Model
-from arepo_sim import scoreboard
-from arepo_sim.evaluation import run_jobs
+from arepo_core.policy.model import Model
+from arepo_sim.evaluation import scoreboard
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import SCENARIOS, SENSOR_FAULTS
 from arepo_sim.simulator import Simulator
 

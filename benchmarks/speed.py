@@ -26,11 +26,11 @@ from rig import cell as mock_cell
 from speed_cases import PANEL, SIZES, Row, untrained
 
 from arepo_core import Controller, Workcell
-from arepo_core.ensemble import consult
 from arepo_core.methods import method_named
-from arepo_core.model import Model
-from arepo_core.networks import Networks, monte_carlo_variance
 from arepo_core.perception.stereo import StereoMapper
+from arepo_core.policy.linker import consult
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import Networks, monte_carlo_variance
 from arepo_sim.rendering import Renderer
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator

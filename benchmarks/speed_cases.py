@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
 from arepo_core.methods import method_named
-from arepo_core.model import Model
-from arepo_core.networks import initial_weights
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import initial_weights
+from arepo_core.storage.user_files import shipped
 
 PANEL = Workcell.load(shipped("config/panel.yaml"))
 SIZES = {

@@ -20,12 +20,12 @@ from speed_cases import PANEL, SIZES, Row, untrained
 from std_srvs.srv import Trigger
 
 from arepo_core import Workcell
-from arepo_core.control.agent import Agent
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.control.navigator import Navigator
 from arepo_core.job.supervisor import Supervisor
-from arepo_core.model import Model
 from arepo_core.perception.camera import Calibration
+from arepo_core.policy.agent import Agent
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.policy.model import Model
+from arepo_core.steering.clocked import ClockedSteering
 from arepo_ros import images, messages, topics
 from arepo_ros.camera_feed import camera_streams
 from arepo_sim.rendering import Renderer
@@ -130,16 +130,16 @@ def megabytes(launcher: psutil.Process, kind: str) -> float:
 
 def stages_ms(cell: Workcell) -> float:
     """A frame's way through the plain objects, once a period. Three agents take two turns."""
-    navigator, arbiter, supervisor = Navigator(cell), Arbiter(cell), Supervisor(cell)
+    clocked, arbiter, supervisor = ClockedSteering(cell), Arbiter(cell), Supervisor(cell)
     agents, bare = [Agent(Model.load(), n) for n in range(3)], np.zeros(cell.surface.shape)
-    navigator.begin(bare, (0, 0), 0.0)
+    clocked.begin(bare, (0, 0), 0.0)
     times = []
     for now in cell.control.period * np.arange(1, 41):
-        navigator.record_pose(now, (now / 10, 0), spraying=True)
+        clocked.record_pose(now, (now / 10, 0), spraying=True)
         time.sleep(cell.control.period)
         began = time.perf_counter()
-        navigator.record_frame(now, bare)
-        belief = navigator.update(now)
+        clocked.record_frame(now, bare)
+        belief = clocked.update(now)
         proposals = [agent.propose(belief.features) for agent in agents[:2]]
         arbiter.decide(belief.course, [*proposals, proposals[0]])
         supervisor.command(now)

@@ -17,11 +17,11 @@ from speed_cases import PANEL, Row
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from arepo_core.control.course import ACTION_LIMIT
 from arepo_core.methods import METHODS
-from arepo_core.model import Model
-from arepo_core.networks import EMBEDDING, HIDDEN
-from arepo_sim.evaluation import run_jobs
+from arepo_core.planning.course import ACTION_LIMIT
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import EMBEDDING, HIDDEN
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator
 from arepo_sim.task import Task

@@ -14,11 +14,11 @@ import torch
 import tyro
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
 from arepo_core.methods import METHODS
 from arepo_core.planning.path_fit import PathCost
 from arepo_core.planning.planners import PLANNERS
-from arepo_sim.evaluation import run_jobs
+from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
 

@@ -9,12 +9,12 @@ import numpy as np
 import tyro
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
-from arepo_core.model import choose
-from arepo_sim.curriculum import MOST_DROPPED, MOST_PLUME
-from arepo_sim.evaluation import run_jobs
+from arepo_core.policy.model import choose
+from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import Scenario
 from arepo_sim.simulator import Simulator
+from arepo_sim.training.curriculum import MOST_DROPPED, MOST_PLUME
 
 REGIONS = {
     "All": lambda job: True,

@@ -5,7 +5,7 @@ from pathlib import Path
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 from arepo_ros.graph import Graph, training_graph
 from arepo_ros.launch_actions import describe
 from arepo_ros.training import SIMULATORS, SOURCES, with_source

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 
 PANEL = Workcell.load(shipped("config/panel.yaml"))
 

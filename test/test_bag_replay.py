@@ -15,8 +15,8 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode
 
 from arepo_cli.main import main
 from arepo_core import Workcell
-from arepo_core.files import shipped
-from arepo_core.model import Model
+from arepo_core.policy.model import Model
+from arepo_core.storage.user_files import shipped
 from arepo_ros.bags.simulated import write_simulated_bag
 
 INPUTS = "heightmap", "nozzle/pose", "nozzle/valve"

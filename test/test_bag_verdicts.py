@@ -241,7 +241,7 @@ def test_topics_without_a_slash(judge, good, name, storage):
 def test_an_interrupted_report_leaves_no_earlier_pass(monkeypatch, capsys, tmp_path, good):
     bag, folder = write_bag(tmp_path / "bag", good.messages), tmp_path / "report"
     options = ["--workcell", write_workcell(tmp_path, CELL), "--report", folder]
-    monkeypatch.setattr("arepo_sim.report.FRAMES", 2)
+    monkeypatch.setattr("arepo_report.page.FRAMES", 2)
     replay(capsys, bag, bag, *options)
     (folder / "notes.txt").write_text("mine")
     assert "no such" in refusal(capsys, "replay", tmp_path / "misspelt", *options)

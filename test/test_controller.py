@@ -11,11 +11,11 @@ from reference import PANEL, Job, panel
 
 from arepo_cli.evaluate import evaluate
 from arepo_core import Controller, InputError, Workcell
-from arepo_core.control.agent import Agent, uncertainty_map
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.control.navigator import Navigator
-from arepo_core.files import shipped
-from arepo_core.model import Model
+from arepo_core.policy.agent import Agent, uncertainty_map
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.policy.model import Model
+from arepo_core.steering.clocked import ClockedSteering
+from arepo_core.storage.user_files import shipped
 
 FLAT = np.zeros((32, 32))
 
@@ -97,7 +97,7 @@ def test_the_nodes_objects_decide_as_the_controller_does():
     scan, model = Job(PANEL, 0).scan(), Model.load()
     command, belief = (
         Controller(PANEL).reset(scan, (0, 0)),
-        Navigator(PANEL).begin(scan, (0, 0), 0.0),
+        ClockedSteering(PANEL).begin(scan, (0, 0), 0.0),
     )
     proposals = [Agent(model, index).propose(belief.features) for index in range(model.agents)]
     decision = Arbiter(PANEL).decide(belief.course, proposals)
@@ -112,7 +112,7 @@ def test_the_nodes_objects_decide_as_the_controller_does():
 @pytest.mark.parametrize("nonsense", ["noise", "zeros", "shuffled", "nan"])
 def test_an_agent_fed_nonsense_loses_its_weight(index, nonsense):
     model, random = Model.load(), np.random.default_rng(0)
-    belief = Navigator(PANEL).begin(Job(PANEL, 0).scan(), (0, 0), 0.0)
+    belief = ClockedSteering(PANEL).begin(Job(PANEL, 0).scan(), (0, 0), 0.0)
     inputs = [belief.features] * 3
     inputs[index] = {
         "noise": random.normal(size=belief.features.shape),

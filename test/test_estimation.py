@@ -7,16 +7,16 @@ from reference import PANEL, Job, panel
 from scipy.stats import multivariate_normal
 
 from arepo_core import InputError
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.control.navigator import Navigator
-from arepo_core.control.pilot import Pilot
-from arepo_core.control.tracker import Tracker
+from arepo_core.arm.response import ArmResponse
 from arepo_core.estimation import filter as surface_filter
-from arepo_core.estimation.arm import ArmResponse
 from arepo_core.estimation.filter import FilterSettings, SurfaceFilter
 from arepo_core.estimation.flow_prior import FlowPrior
 from arepo_core.estimation.scan import complete_scan
 from arepo_core.methods import METHODS
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.steering.clocked import ClockedSteering
+from arepo_core.steering.lockstep import LockstepSteering
+from arepo_core.steering.steering import Steering
 
 NO_METER = np.full(1, np.nan, np.float32)
 
@@ -87,19 +87,21 @@ def test_the_footprint_is_learnt_where_it_is_off_axis_and_oval():
     cell, shift = panel(1.0, 1.0), np.array([0.02, -0.015])
     job, method = Job(cell, 0, steady=True), METHODS["raster-paced"]
     heights, variance = complete_scan(cell, job.scan())
-    pilot = Pilot(Tracker(cell, method, heights[None], variance[None]), np.zeros((1, 2), "f4"))
+    lockstep = LockstepSteering(
+        Steering(cell, method, heights[None], variance[None]), np.zeros((1, 2), "f4")
+    )
     # The job's cells are moved and stretched about the nozzle, which does the same to its spray.
     x, y = job.x, job.y
     for _ in range(80):
-        velocity = pilot.decide(None)[0][0]
+        velocity = lockstep.decide(None)[0][0]
         for _ in range(5):
             near = job.position + 0.05 * velocity
             job.x = near[0] + (x - near[0] - shift[0]) / 1.1
             job.y = near[1] + (y - near[1] - shift[1]) * 1.1
             job.spray(velocity, 0.05, substeps=1)
-        pilot.observe(np.float32([job.position]), np.float32([job.frame()]), NO_METER)
-    assert pilot.now.aim[0] == pytest.approx(shift, abs=0.003)
-    assert pilot.tracker.state.shape[0, 3:5] == pytest.approx([0.1, -0.09], abs=0.025)
+        lockstep.observe(np.float32([job.position]), np.float32([job.frame()]), NO_METER)
+    assert lockstep.now.aim[0] == pytest.approx(shift, abs=0.003)
+    assert lockstep.steering.state.shape[0, 3:5] == pytest.approx([0.1, -0.09], abs=0.025)
 
 
 def test_sharpening_is_bayes_rule_over_its_hypotheses():
@@ -172,29 +174,29 @@ def test_gaps_in_a_scan_are_filled_from_around_them_and_marked_uncertain():
 
 
 @pytest.mark.parametrize("blackout", [False, True])
-def test_the_navigator_fuses_late_irregular_frames(blackout):
+def test_the_clocked_fuses_late_irregular_frames(blackout):
     cell = panel(1.0, 1.0)
-    job, navigator, arbiter = (
+    job, clocked, arbiter = (
         Job(cell, 3),
-        Navigator(cell, "raster-paced"),
+        ClockedSteering(cell, "raster-paced"),
         Arbiter(cell, "raster-paced"),
     )
-    belief, time, in_flight = navigator.begin(job.scan(), job.position, 0.0), 0.0, []
-    navigator.record_pose(1e-6, job.position, spraying=True)
+    belief, time, in_flight = clocked.begin(job.scan(), job.position, 0.0), 0.0, []
+    clocked.record_pose(1e-6, job.position, spraying=True)
     covered = []
     while not belief.done:
         decision = arbiter.decide(belief.course, [])
-        navigator.follow(decision.advance, decision.velocity)
+        clocked.follow(decision.advance, decision.velocity)
         for _ in range(10):
             job.spray(decision.velocity, 0.025, substeps=1)
             time += 0.025
-            navigator.record_pose(time, job.position, spraying=True)
+            clocked.record_pose(time, job.position, spraying=True)
             if job.random.random() < 0.1 and not (blackout and 10 < time < 20):
                 in_flight.append((time + job.random.uniform(0.1, 0.7), time, job.frame()))
         for _, stamp, frame in (item for item in in_flight if item[0] <= time):
-            navigator.record_frame(stamp, frame)
+            clocked.record_frame(stamp, frame)
         in_flight = [item for item in in_flight if item[0] > time]
-        belief = navigator.update(time)
+        belief = clocked.update(time)
         covered.append(np.mean(abs(belief.estimate - job.surface) < 1.645 * belief.uncertainty))
     assert np.median(abs(belief.estimate - job.surface)) < 0.0004
     assert np.mean(covered[-60:]) > 0.8

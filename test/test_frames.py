@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from arepo_core.errors import InputError
-from arepo_core.frames import MAX_FRAMES, MAX_SAMPLES, FrameTree
+from arepo_core.geometry.frames import MAX_FRAMES, MAX_SAMPLES, FrameTree
 
 UNTURNED = (0, 0, 0, 1)
 

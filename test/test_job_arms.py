@@ -6,11 +6,11 @@ from scipy.spatial.transform import Rotation
 from test_job_supervisor import Rig
 
 from arepo_core import InputError
-from arepo_core.frames import FrameTree
-from arepo_core.job.limits import TICK
-from arepo_core.job.pose import locate, to_surface
-from arepo_core.job.servo import SLOWDOWNS, ServoUnits, halt_reason
+from arepo_core.arm.pose import locate, to_surface
+from arepo_core.arm.servo import SLOWDOWNS, ServoUnits, halt_reason
+from arepo_core.geometry.frames import FrameTree
 from arepo_core.job.states import State
+from arepo_core.safety.limits import TICK
 
 FACING = Rotation.from_euler("x", np.pi)
 MOUNTS = {

@@ -1,4 +1,4 @@
-from arepo_core.job.ballot import Ballot
+from arepo_core.policy.ballot import Ballot
 
 
 def vote(ballot, belief, agents):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from arepo_core.job.deadman import Deadman, Pulse
-from arepo_core.job.limits import TICK
+from arepo_core.safety.limits import TICK
+from arepo_core.safety.watchdog import Deadman, Pulse
 
 
 def ticks(start, end):

@@ -8,9 +8,9 @@ from safetensors.numpy import save_file
 from scipy.spatial.transform import Rotation
 from test_job_whole import CELL, FLOW, LAYER, RELIEF, TARGET, Job, X, Y, assert_even
 
-from arepo_core.evidence.flow import FlowCheck
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.states import State
+from arepo_core.safety.evidence.flow import FlowCheck
 
 ROOMY = CELL.changed(surface={"tolerance": 0.008})  # the guide alone meets it
 PATCH = (abs(X - 0.6) < 0.15) & (abs(Y - 0.3) < 0.15)
@@ -196,7 +196,7 @@ def test_a_fresh_panel_after_a_stop_gets_a_new_job(cell, wait):
     job.run(1.5).surface = np.zeros(X.shape)
     assert job.run(wait).supervisor.start(job.now)[0]
     assert_even(job.finish().surface)
-    assert job.surveyor.jobs == 2
+    assert job.session.jobs == 2
 
 
 def test_a_layer_that_has_shifted_in_a_pause_is_refused_until_it_is_given_up():
@@ -205,7 +205,7 @@ def test_a_layer_that_has_shifted_in_a_pause_is_refused_until_it_is_given_up():
     sunk(job)
     assert "`cancel`" in job.run(3).supervisor.start(job.now)[1]
     job.supervisor.cancel()
-    assert job.start().surveyor.unfinished is None
+    assert job.start().session.unfinished is None
     assert job.run(1).supervisor.outlook.progress < 0.05
 
 
@@ -215,14 +215,12 @@ def test_cancel_stops_a_running_job_for_good():
     resting = job.run(0.02).position
     assert job.run(3).state is State.READY
     assert job.position == pytest.approx(resting)
-    assert job.surveyor.unfinished is None
+    assert job.session.unfinished is None
 
 
 @pytest.mark.parametrize("edit", [{"tolerance": 0.005}, {"resolution": 0.02}])
 def test_an_edit_of_the_workcell_does_not_orphan_an_unfinished_layer(tmp_path, edit):
-    LayerStore(tmp_path, "0", LAYER).save(
-        Job(LAYER, RELIEF).until_progress(0.3).surveyor.unfinished
-    )
+    LayerStore(tmp_path, "0", LAYER).save(Job(LAYER, RELIEF).until_progress(0.3).session.unfinished)
     edited = LAYER.changed(surface=edit)
     x, y = np.meshgrid(edited.surface.x, edited.surface.y)
     substrate = LayerStore(tmp_path, "0", edited).load().bookmark.substrate

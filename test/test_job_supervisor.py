@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arepo_core import Workcell
-from arepo_core.files import shipped
-from arepo_core.job.limits import TICK
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.supervisor import Supervisor
+from arepo_core.safety.limits import TICK
+from arepo_core.storage.user_files import shipped
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 TICKS_A_PERIOD = 12

@@ -7,12 +7,12 @@ import pytest
 
 from arepo_core import InputError, Workcell
 from arepo_core.arrays import shorten
-from arepo_core.control.arbiter import Arbiter
 from arepo_core.job.layer_store import LayerStore
-from arepo_core.job.limits import TICK
+from arepo_core.job.session import Session
 from arepo_core.job.states import State
 from arepo_core.job.supervisor import SETTLING_TIMEOUT, Supervisor
-from arepo_core.job.surveyor import Surveyor
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.safety.limits import TICK
 
 METHOD = "raster-paced"  # it needs no model
 TARGET, SIGMA, FLOW = 0.03, 0.08, 0.0008
@@ -64,7 +64,7 @@ class Job:
     def boot(self, unfinished=None, starts=True):
         """Start every node anew."""
         self.supervisor = Supervisor(self.cell, self.dry_run)
-        self.surveyor = Surveyor(self.cell, METHOD, self.dry_run, unfinished)
+        self.session = Session(self.cell, METHOD, self.dry_run, unfinished)
         self.arbiter = Arbiter(self.cell, METHOD)
         return self.start() if starts else self
 
@@ -100,12 +100,12 @@ class Job:
         now, supervisor = self.now, self.supervisor
         if "pose" in self.links:
             supervisor.hear_pose(now, now, self.position, self.attitude)
-            self.surveyor.hear_pose(now, now, self.position)
+            self.session.hear_pose(now, now, self.position)
         if self.ticks % 12 == 0:
             self.decide()
         command = supervisor.command(now)
         if "status" in self.links:
-            self.surveyor.hear_status(
+            self.session.hear_status(
                 now,
                 self.state,
                 supervisor.started,
@@ -119,7 +119,7 @@ class Job:
             self.hose.popleft() or self.leaks,
         )
         if self.meter is not None and self.ticks % 3 == 0:
-            self.surveyor.hear_flow(now, self.meter * self.flow * flowing)
+            self.session.hear_flow(now, self.meter * self.flow * flowing)
         if flowing:
             x, y, _ = self.position + velocity * TICK / 2
             bell = np.exp(-((X - x) ** 2 + (Y - y) ** 2) / (2 * SIGMA**2))
@@ -137,17 +137,17 @@ class Job:
         return frame
 
     def decide(self):
-        now, surveyor = self.now, self.surveyor
+        now, session = self.now, self.session
         if "camera" in self.links:
             self.supervisor.camera.feed(now, now)
-            surveyor.hear_frame(now, now, self.shown(self.photograph()))
-        surveyor.prepare(now)
-        self.belief, outlook = surveyor.update(now)
+            session.hear_frame(now, now, self.shown(self.photograph()))
+        session.prepare(now)
+        self.belief, outlook = session.update(now)
         velocity = np.zeros(2)
         if self.belief:
             decision = self.arbiter.decide(self.belief.course, [])
             velocity = decision.velocity.astype(float)
-            surveyor.hear_decision(now, decision.advance, velocity)
+            session.hear_decision(now, decision.advance, velocity)
         self.supervisor.hear_decision(now, now, velocity, outlook)
 
 
@@ -224,11 +224,11 @@ def test_a_job_carries_on_after_every_node_has_restarted(tmp_path, cell):
     substrate = RELIEF * (cell is LAYER)
     job, store = Job(cell, substrate), LayerStore(tmp_path, "0", cell)
     for share in (0.3, 0.9):
-        store.save(job.until_progress(share).surveyor.unfinished)
+        store.save(job.until_progress(share).session.unfinished)
         job.run(0.5).boot(store.load()).run(1)
         assert job.supervisor.outlook.progress == pytest.approx(share, abs=0.05)
     assert_even(job.finish().surface - substrate, roughness=0.06 * TARGET)
-    assert job.surveyor.unfinished is None
+    assert job.session.unfinished is None
 
 
 def test_a_level_job_carries_on_from_a_scan_alone():
@@ -239,15 +239,15 @@ def test_a_level_job_carries_on_from_a_scan_alone():
 def test_a_bare_panel_is_begun_at_the_start_though_it_looks_like_one_just_begun():
     job = Job().until_progress(0.03)
     job.surface = np.zeros(X.shape)
-    assert_even(job.boot(job.surveyor.unfinished).finish().surface, roughness=0.04 * TARGET)
+    assert_even(job.boot(job.session.unfinished).finish().surface, roughness=0.04 * TARGET)
 
 
 @pytest.mark.parametrize("panel", [RELIEF, 0.012 - RELIEF], ids=["alike", "different"])
 def test_another_panel_is_not_taken_for_the_unfinished_one(panel):
     job = Job(LAYER, RELIEF).until_progress(0.3)
     job.surface = panel.astype(float)
-    job.boot(job.surveyor.unfinished).finish()
-    assert not job.surveyor.resumed
+    job.boot(job.session.unfinished).finish()
+    assert not job.session.resumed
     assert_even(job.surface - panel)
 
 

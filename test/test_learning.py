@@ -18,22 +18,22 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.distributions import Normal, kl_divergence
 
 from arepo_cli.main import main
-from arepo_core import Controller, InputError, ensemble
-from arepo_core.control.agent import Agent
-from arepo_core.control.navigator import Navigator
-from arepo_core.learning import losses
+from arepo_core import Controller, InputError
 from arepo_core.learning.learner import Hyperparameters
 from arepo_core.methods import AREPO, METHODS, method_named
-from arepo_core.model import Model
-from arepo_core.networks import VAE_LAYERS, initial_weights, monte_carlo_variance
-from arepo_sim.curriculum import training_scenarios
-from arepo_sim.evaluation import run_jobs
-from arepo_sim.practice import Practice
-from arepo_sim.run_folder import Checkpoint, claim
+from arepo_core.policy import linker, losses
+from arepo_core.policy.agent import Agent
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import VAE_LAYERS, initial_weights, monte_carlo_variance
+from arepo_core.steering.clocked import ClockedSteering
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK, SCENARIOS
 from arepo_sim.simulator import Simulator
-from arepo_sim.trainer import Trainer
 from arepo_sim.training import train, training_seed
+from arepo_sim.training.curriculum import training_scenarios
+from arepo_sim.training.practice import Practice
+from arepo_sim.training.run_folder import Checkpoint, claim
+from arepo_sim.training.trainer import Trainer
 
 SMALL = panel(0.8, 0.8, resolution=0.1)
 AREPO_COMMAND = [sys.executable, "-c", "from arepo_cli.main import main; main()"]
@@ -86,10 +86,10 @@ def test_equation_8_explores_less_the_less_is_known():
 
 
 def test_equations_9_and_10_worked_by_hand():
-    gaps = ensemble.generalisation_gap(np.array([1.0, 4.0]), np.array([1.0, 2.0]))
+    gaps = linker.generalisation_gap(np.array([1.0, 4.0]), np.array([1.0, 2.0]))
     assert gaps.tolist() == [2.0, 3.0]
-    assert ensemble.linker_weights(gaps) == pytest.approx(np.array([np.e, 1]) / (np.e + 1))
-    mean, deviation = ensemble.mixture(
+    assert linker.linker_weights(gaps) == pytest.approx(np.array([np.e, 1]) / (np.e + 1))
+    mean, deviation = linker.mixture(
         np.array([0.75, 0.25]), np.array([[0.0], [4]]), np.ones((2, 1))
     )
     assert (mean[0], deviation[0]) == (1.0, 2.0)
@@ -109,7 +109,7 @@ def test_recognition_is_scored_on_the_agent_that_a_sample_came_from():
 
 def test_agents_that_head_opposite_ways_do_not_park_the_nozzle():
     means, gaps = np.array([[[2.0, 0, 0]], [[-2.0, 0, 0]]]), np.array([[1.1], [1.0]])
-    action, _ = ensemble.vote(means, gaps, METHODS["arepo-paper"])
+    action, _ = linker.vote(means, gaps, METHODS["arepo-paper"])
     assert action.tolist() == [[-2.0, 0, 0]]
 
 
@@ -118,7 +118,7 @@ def test_an_answer_that_is_not_a_number_has_no_vote():
         np.array([[[np.nan, 0, 0]], [[1.0, 0, 0]], [[2.0, 0, 0]]]),
         np.array([[0], [5], [np.nan]]),
     )
-    action, weights = ensemble.vote(means, gaps, AREPO)
+    action, weights = linker.vote(means, gaps, AREPO)
     assert (action.tolist(), weights.tolist()) == ([[1.0, 0, 0]], [[0], [1], [0]])
 
 
@@ -249,7 +249,7 @@ def test_two_processes_resume_a_run_and_learn_the_mean_of_what_each_would_alone(
 def test_the_exported_agents_answer_as_the_nodes_do(tmp_path, capsys):
     assert main(["export", "--out", str(tmp_path), "--json"]) == 0
     files = json.loads(capsys.readouterr().out)["files"]
-    features = Navigator(PANEL).begin(Job(PANEL, 0).scan(), (0, 0), 0.0).features
+    features = ClockedSteering(PANEL).begin(Job(PANEL, 0).scan(), (0, 0), 0.0).features
     assert len(files) == 3
     for index, file in enumerate(files):
         names = ["action", "action_deviation", "variance", "gap"]

@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from arepo_core import InputError
-from arepo_core.model import CARD, WEIGHTS, Model
-from arepo_sim.run_folder import CHECKPOINT
+from arepo_core.policy.model import CARD, WEIGHTS, Model
 from arepo_sim.training import train
+from arepo_sim.training.run_folder import CHECKPOINT
 
 SMALL = panel(0.8, 0.8, resolution=0.1)
 

@@ -5,24 +5,24 @@ import pytest
 import torch
 from reference import PANEL, Job, panel
 
-from arepo_core import image_policy
-from arepo_core.control.agent import Agent, uncertainty_map
-from arepo_core.control.navigator import Navigator
-from arepo_core.control.windows import PIXELS, PLACES, Windows
+from arepo_core.geometry.panel import Panel
 from arepo_core.learning.augmentations import SensorFaults
 from arepo_core.learning.learner import Hyperparameters
 from arepo_core.learning.return_prediction import return_windows
 from arepo_core.learning.window_images import WindowImages
 from arepo_core.methods import METHODS
-from arepo_core.model import Model
-from arepo_core.networks import initial_weights
-from arepo_core.physics import Panel
-from arepo_sim.image_trainer import ImageTrainer
-from arepo_sim.run_folder import Checkpoint
+from arepo_core.policy import image_policy
+from arepo_core.policy.agent import Agent, uncertainty_map
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import initial_weights
+from arepo_core.policy.windows import PIXELS, PLACES, Windows
+from arepo_core.steering.clocked import ClockedSteering
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator
-from arepo_sim.trainer import Trainer
 from arepo_sim.training import train
+from arepo_sim.training.image_trainer import ImageTrainer
+from arepo_sim.training.run_folder import Checkpoint
+from arepo_sim.training.trainer import Trainer
 
 SMALL = panel(0.8, 0.8, resolution=0.1)
 
@@ -77,7 +77,7 @@ def test_the_robot_acts_as_the_image_learner_does_and_claims_no_uncertainty():
         parameter.data += 0.03 * torch.randn(parameter.shape, generator=trainer.learner.random)
     weights = {k: v.numpy() for k, v in trainer.images.weights(trainer.learner.policy).items()}
     agent = Agent(Model(Model.load().card.model_copy(update={"method": "trp"}), weights), 0)
-    belief = Navigator(PANEL, method).begin(Job(PANEL, 0).scan(), (0.5, 0.5), 0.0)
+    belief = ClockedSteering(PANEL, method).begin(Job(PANEL, 0).scan(), (0.5, 0.5), 0.0)
     seen = trainer.images.observe(torch.tensor(belief.features[None]))
     expected = image_policy.ACTION_SCALE * trainer.learner.policy.act(seen)[0].numpy()
     proposal = agent.propose(belief.features)

@@ -7,12 +7,12 @@ import pytest
 
 from arepo_cli.main import COMMANDS, Group, main
 from arepo_core import InputError, Workcell
-from arepo_core.files import shipped, user_path
-from arepo_core.model import Model
 from arepo_core.perception.camera import Calibration
 from arepo_core.perception.image_files import read_depth
+from arepo_core.policy.model import Model
+from arepo_core.storage.user_files import shipped, user_path
+from arepo_report.folder import make_folder
 from arepo_ros.bags.reader import Bag
-from arepo_sim.report_folder import make_folder
 from arepo_sim.substrates import load_scan
 
 IMPOSSIBLE = {

@@ -22,7 +22,7 @@ from arepo_sim.pixels.adapter import Adapter
 from arepo_sim.pixels.evaluation import evaluate
 from arepo_sim.pixels.folder import CARD, CHECKPOINT, POLICY, Checkpoint
 from arepo_sim.pixels.training import Run
-from arepo_sim.run_folder import claim
+from arepo_sim.training.run_folder import claim
 
 SET_TINY = ["--set", *(f"{name}={json.dumps(value)}" for name, value in TINY.items())]
 

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from reference import PANEL, panel
 
 from arepo_core import InputError
-from arepo_core.control.course import Course
-from arepo_core.control.tracker import level_raster
-from arepo_core.control.windows import FINE_PIXELS, Windows
-from arepo_core.footprint import Footprint
-from arepo_core.physics import Panel
+from arepo_core.geometry.panel import Panel
+from arepo_core.planning.course import Course
 from arepo_core.planning.guide import Guide
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import PathCost, cost_gradient, subdivide
 from arepo_core.planning.raster import RasterDesign, check_sprayable
+from arepo_core.policy.windows import FINE_PIXELS, Windows
+from arepo_core.spray.footprint import Footprint
+from arepo_core.steering.steering import level_raster
 
 GRID = Panel(PANEL, np.zeros(0))
 HEADINGS = [

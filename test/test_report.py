@@ -10,14 +10,14 @@ import open3d
 import pytest
 
 from arepo_core import Workcell
-from arepo_core.control.navigator import Belief
-from arepo_core.files import shipped
 from arepo_core.job.inspection import Judgement, Verdict
-from arepo_sim.report import write_report
-from arepo_sim.report_data import Account, Truth
-from arepo_sim.report_figures import assess
-from arepo_sim.report_log import JobLog
-from arepo_sim.report_words import cautions
+from arepo_core.steering.clocked import Belief
+from arepo_core.storage.user_files import shipped
+from arepo_report.figures import assess
+from arepo_report.log import JobLog
+from arepo_report.page import write_report
+from arepo_report.record import Account, Truth
+from arepo_report.words import cautions
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 FLAT = np.zeros((32, 32), np.float32)
@@ -154,7 +154,7 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
 
 
 def test_a_long_path_thins_out_and_is_followed_to_its_end(monkeypatch):
-    monkeypatch.setattr("arepo_sim.report_log.MAX_PATH_POINTS", 20)
+    monkeypatch.setattr("arepo_report.log.MAX_PATH_POINTS", 20)
     path = sprayed(EVEN, seconds=200).record(FINISHED).path[:-1]
     steps = np.diff(path[:, 1])
     assert steps[0] < 0.05 < steps.max() < 0.12

@@ -23,7 +23,7 @@ from std_msgs.msg import String
 from tf2_msgs.msg import TFMessage
 
 from arepo_core import Controller, InputError, Workcell
-from arepo_core.frames import FrameTree
+from arepo_core.geometry.frames import FrameTree
 from arepo_ros import images
 from arepo_ros.camera_feed import CameraFeed
 from arepo_ros.messages import to_floats, to_header

@@ -9,8 +9,8 @@ import pytest
 from plant import WORKCELL
 
 from arepo_cli.main import main
-from arepo_core.files import shipped
-from arepo_core.model import Model
+from arepo_core.policy.model import Model
+from arepo_core.storage.user_files import shipped
 from arepo_ros.graph import demo_graph, real_graph, training_graph
 
 ROOT = Path(__file__).resolve().parents[1]

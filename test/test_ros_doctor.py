@@ -28,9 +28,9 @@ from tf2_msgs.msg import TFMessage
 
 from arepo_cli.main import main
 from arepo_core import Workcell
-from arepo_core.control.resumption import Bookmark
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.perception.offline import map_depth_file, map_stereo_files
+from arepo_core.steering.resumption import Bookmark
 from arepo_ros.doctor.examination import check_live, check_model
 from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.doctor.scan import save_scan

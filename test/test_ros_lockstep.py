@@ -13,7 +13,7 @@ from domains import own_ros
 from plant import WORKCELL, Peer
 
 from arepo_core import InputError, Workcell
-from arepo_core.model import Model
+from arepo_core.policy.model import Model
 from arepo_ros.graph import training_graph
 from arepo_ros.lockstep import Link, TopicPlant
 from arepo_ros.network import SIM_NAMESPACE

@@ -6,7 +6,7 @@ from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
 
 from arepo_core import InputError, Workcell
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 from arepo_ros import images
 from arepo_ros.messages import to_header
 from arepo_ros.pairing import StereoPairs

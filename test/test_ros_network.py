@@ -12,7 +12,7 @@ from plant import AREPO, PATIENCE, WORKCELL, running
 from two_machines import CELL_ADDRESS, OTHER_ADDRESS, sourced_terminal, two_machines
 
 from arepo_cli.main import main
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 from arepo_ros.network import local_network, notice
 
 # A stock ROS program that presses stop as soon as it can, and says so.

@@ -15,8 +15,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from visualization_msgs.msg import MarkerArray
 
-from arepo_core.files import read_yaml, shipped
-from arepo_core.model import Model
+from arepo_core.policy.model import Model
+from arepo_core.storage.user_files import read_yaml, shipped
 from arepo_ros import topics
 from arepo_ros.graph import node_environment, real_graph, training_graph
 from arepo_ros.launcher import Launcher, command_line

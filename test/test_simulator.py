@@ -12,7 +12,7 @@ from reference import PANEL, Job, panel
 from arepo_cli.main import main
 from arepo_core import InputError
 from arepo_core.methods import METHODS
-from arepo_sim.evaluation import run_jobs
+from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK, DUST_1, SCENARIOS
 from arepo_sim.simulator import Simulator
 from arepo_sim.substrates import describe_scaling, load_scan

@@ -3,8 +3,8 @@ import pytest
 from reference import PANEL, panel
 
 from arepo_core import InputError, Workcell
-from arepo_core.files import shipped
-from arepo_core.metrics import job_metrics
+from arepo_core.spray.metrics import job_metrics
+from arepo_core.storage.user_files import shipped
 
 TEXT = shipped("config/panel.yaml").read_text()
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arepo_core.packed_heights import pack
 from arepo_core.perception.border import (
     CELLS_ACROSS,
     border_gap,
@@ -15,6 +14,7 @@ from arepo_core.perception.border import (
 from arepo_core.perception.border_reference import BorderReference
 from arepo_core.perception.camera import Calibration
 from arepo_core.perception.offline import workcell_pose
+from arepo_core.storage.packed_heights import pack
 from arepo_core.workcell import Reference, Workcell
 
 GAPS = 4  # the strips move outwards if the spray turns out wider than was guessed

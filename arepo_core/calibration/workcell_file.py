@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import MAX_YAML_BYTES, read_head, read_yaml, user_path
-from arepo_core.typed_text import as_meant
+from arepo_core.storage.typed_text import as_meant
+from arepo_core.storage.user_files import MAX_YAML_BYTES, read_head, read_yaml, user_path
 from arepo_core.workcell import Workcell, canonical
 
 Settings = Mapping[str, Mapping[str, object]]

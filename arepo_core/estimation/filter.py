@@ -13,7 +13,7 @@ import numpy as np
 from arepo_core.arrays import Array, inverse, like, namespace
 from arepo_core.estimation.flow_prior import FlowPrior
 from arepo_core.estimation.pulsing import follow_strokes, is_pulsing, no_strokes
-from arepo_core.footprint import MODES, shaped
+from arepo_core.spray.footprint import MODES, shaped
 
 # The shared unknowns are these two, the footprint's shape, and the flow factors of some periods.
 METER_BIAS = 0  # share of the metered flow that never lands

@@ -1,3 +1,1 @@
-"""What stands between a decision and the arm. Everything here takes the time as an argument."""
-
-SURFACE_FRAME = "work_surface"
+"""A job from its scan to its verdict. Everything here takes the time as an argument."""

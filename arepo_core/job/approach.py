@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from arepo_core.arrays import shorten
-from arepo_core.job.limits import STANDOFF_LIMIT, Vector
+from arepo_core.arrays import Vector, shorten
+from arepo_core.safety.limits import STANDOFF_LIMIT
 from arepo_core.workcell import Workcell
 
 POSITION_GAIN = 3.0  # 1/s

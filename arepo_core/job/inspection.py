@@ -7,9 +7,9 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.evidence.noise import Noise
-from arepo_core.evidence.places import centre, place
-from arepo_core.metrics import goal_surface
+from arepo_core.estimation.noise import Noise
+from arepo_core.geometry.places import centre, place
+from arepo_core.spray.metrics import goal_surface
 from arepo_core.workcell import Workcell
 
 SETTLING_TIME = 0.5  # s after the last material has landed, before a frame counts

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from arepo_core.arrays import shorten
+from arepo_core.arrays import Vector, shorten
+from arepo_core.geometry.rotations import Matrix
 from arepo_core.job.approach import Approach, towards
-from arepo_core.job.arm_watch import ArmWatch
-from arepo_core.job.attitude import AttitudeHold, aim_complaint
 from arepo_core.job.inspection import Verdict
-from arepo_core.job.limits import REACTION, TICK, Limits, Vector
 from arepo_core.job.states import Outlook, State
-from arepo_core.job.valve import ValveLog
-from arepo_core.job.watchdog import Watchdog
-from arepo_core.rotations import Matrix
+from arepo_core.safety.arm_watch import ArmWatch
+from arepo_core.safety.attitude import AttitudeHold, aim_complaint
+from arepo_core.safety.limits import REACTION, TICK, Limits
+from arepo_core.safety.timeouts import StreamTimeout
+from arepo_core.spray.valve import ValveLog
 from arepo_core.workcell import Workcell
 
 # Each leaves room for a tick and a hop within its promise: 0.3 s, 2 s and three periods.
@@ -54,9 +54,9 @@ class Supervisor:
         self.started = 0.0
         self.cancelled = False  # the job was given up, and no other has been started since
         self.outlook = Outlook()
-        self.pose = Watchdog("nozzle pose", POSE_TIMEOUT)
-        self.camera = Watchdog("heightmap from the camera", CAMERA_TIMEOUT, from_stamp=True)
-        self.decisions = Watchdog(
+        self.pose = StreamTimeout("nozzle pose", POSE_TIMEOUT)
+        self.camera = StreamTimeout("heightmap from the camera", CAMERA_TIMEOUT, from_stamp=True)
+        self.decisions = StreamTimeout(
             "decision", DECISION_TIMEOUT * cell.control.period, from_stamp=True
         )
         self.arm = ArmWatch(cell)

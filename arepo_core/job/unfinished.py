@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.control.resumption import Bookmark
 from arepo_core.errors import InputError
-from arepo_core.evidence.places import centre, place
+from arepo_core.geometry.places import centre, place
+from arepo_core.steering.resumption import Bookmark
 from arepo_core.workcell import Workcell
 
 FORMAT = 2

@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from arepo_core.control.view import CHANNELS
+from arepo_core.policy.features import CHANNELS
 
 # Heights are in the view's unit, a fifth of a coat, and lengths in sigmas.
 SEEPAGE = 0.3  # share of the frames' error that the estimate takes on

@@ -9,13 +9,13 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from arepo_core.control.view import CHANNELS, number_count
-from arepo_core.control.windows import PIXELS
-from arepo_core.ensemble import consult
 from arepo_core.errors import InputError
 from arepo_core.methods import method_named
-from arepo_core.model import Model, replace_file
-from arepo_core.networks import Networks
+from arepo_core.policy.features import CHANNELS, number_count
+from arepo_core.policy.linker import consult
+from arepo_core.policy.model import Model, replace_file
+from arepo_core.policy.networks import Networks
+from arepo_core.policy.windows import PIXELS
 
 FORMAT = 1
 OUTPUTS = {  # each graph output's field of Opinions

@@ -6,13 +6,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from arepo_core.control.view import conditions
-from arepo_core.ensemble import consult, linker_weights, mixture
-from arepo_core.learning import losses
-from arepo_core.learning.optimisers import adam, moments_of, restore_moments
 from arepo_core.learning.return_prediction import ReturnPrediction, return_windows
 from arepo_core.methods import Method
-from arepo_core.networks import RL_LAYERS, VAE_LAYERS, Networks
+from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
+from arepo_core.policy import losses
+from arepo_core.policy.features import conditions
+from arepo_core.policy.linker import consult, linker_weights, mixture
+from arepo_core.policy.networks import RL_LAYERS, VAE_LAYERS, Networks
 
 STATISTICS_MEMORY = 0.97  # per iteration
 

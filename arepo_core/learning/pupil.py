@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from arepo_core.learning.optimisers import adam, moments_of, restore_moments
 from arepo_core.methods import Method
-from arepo_core.networks import RECOGNITION_LIMIT, Networks
+from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
+from arepo_core.policy.networks import RECOGNITION_LIMIT, Networks
 
 MEMORY = 32  # rollouts that are learnt from
 BATCH = 256  # of each agent, in one update

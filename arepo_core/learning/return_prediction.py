@@ -3,12 +3,12 @@
 import torch
 from torch import Generator, Tensor, nn
 
-from arepo_core.control.course import ACTIONS
-from arepo_core.control.view import CHANNELS, number_count
-from arepo_core.control.windows import PIXELS, PLACES
 from arepo_core.learning.augmentations import SensorFaults
-from arepo_core.networks import EMBEDDING, Networks
 from arepo_core.pixels.trp import TransformerPredictor, trp_loss, truncated_return
+from arepo_core.planning.course import ACTIONS
+from arepo_core.policy.features import CHANNELS, number_count
+from arepo_core.policy.networks import EMBEDDING, Networks
+from arepo_core.policy.windows import PIXELS, PLACES
 
 HORIZON, WIDTH = 4, 32  # H, in periods, and the size of a token
 

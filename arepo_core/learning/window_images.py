@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from arepo_core.control.course import ACTIONS
-from arepo_core.control.view import CHANNELS, number_count
-from arepo_core.control.windows import PIXELS, PLACES, WINDOWS
 from arepo_core.methods import Method
 from arepo_core.pixels.networks import Observation, Policy
 from arepo_core.pixels.settings import Spaces
+from arepo_core.planning.course import ACTIONS
+from arepo_core.policy.features import CHANNELS, number_count
+from arepo_core.policy.windows import PIXELS, PLACES, WINDOWS
 
 SIDE = max(side for side, _ in WINDOWS)
 
@@ -48,7 +48,7 @@ class WindowImages:
 
     @torch.no_grad()
     def weights(self, policy: Policy) -> dict[str, Tensor]:
-        """As `arepo_core.image_policy` reads them."""
+        """As `arepo_core.policy.image_policy` reads them."""
         parts: list[Any] = [*policy.encoder.convolutions, *policy.encoder.projection.children()]
         first, second, projection, norm, _ = parts
         *hidden, last = (each for each in policy.actor.layers if isinstance(each, nn.Linear))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
 
-from arepo_core import rotations
 from arepo_core.errors import InputError, describe
+from arepo_core.geometry import rotations
 from arepo_core.perception.camera_info import CameraInfo, read_camera_info
 from arepo_core.perception.lens import Lens
 from arepo_core.workcell import MAX_BASELINE, MIN_BASELINE

@@ -10,13 +10,13 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from ruamel.yaml import YAML
 
 from arepo_core.errors import InputError
-from arepo_core.files import parse_yaml, read_head
 from arepo_core.perception.other_calibrations import (
     from_ost,
     refuse_several_cameras,
     with_ros_names,
 )
-from arepo_core.typed_text import as_meant
+from arepo_core.storage.typed_text import as_meant
+from arepo_core.storage.user_files import parse_yaml, read_head
 
 WANTED = "give a ROS camera_info YAML file for each camera, as `arepo doctor --save` writes"
 

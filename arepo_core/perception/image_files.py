@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.files import user_path
+from arepo_core.storage.user_files import user_path
 
 
 def read_grey(path: Path, what: str) -> NDArray[np.uint8]:

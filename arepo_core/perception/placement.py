@@ -3,8 +3,7 @@
 import numpy as np
 
 from arepo_core.errors import InputError
-from arepo_core.frames import FrameTree
-from arepo_core.job.pose import SURFACE_FRAME
+from arepo_core.geometry.frames import SURFACE_FRAME, FrameTree
 from arepo_core.perception.camera import CameraPose
 from arepo_core.workcell import Workcell
 

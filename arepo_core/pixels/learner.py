@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from arepo_core.learning.cuda_graph import Graphed
-from arepo_core.learning.optimisers import adam, moments_of, restore_moments
+from arepo_core.optimisation.cuda_graph import Graphed
+from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
 from arepo_core.pixels import augmentations, pictures
 from arepo_core.pixels.networks import Observation
 from arepo_core.pixels.objectives import Objectives

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from arepo_core.learning.losses import gaussian_divergence
 from arepo_core.pixels.networks import linear
 from arepo_core.pixels.settings import Settings, Spaces
+from arepo_core.policy.losses import gaussian_divergence
 
 
 class Decoder(nn.Module):

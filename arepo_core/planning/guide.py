@@ -3,9 +3,9 @@
 import numpy as np
 
 from arepo_core.arrays import Array, like
-from arepo_core.footprint import Footprint
-from arepo_core.physics import midpoints
+from arepo_core.geometry.panel import midpoints
 from arepo_core.planning.raster import Raster
+from arepo_core.spray.footprint import Footprint
 
 SAMPLES_PER_SEGMENT = 4
 MAX_ADVANCE = 12  # samples in one period, about 3.6 sigma

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from arepo_core.arrays import Array, like, scatter_sum
-from arepo_core.physics import Panel, bell
+from arepo_core.geometry.panel import Panel, bell
 
 PITCH = 0.5  # sigmas
 

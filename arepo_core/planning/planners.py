@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from arepo_core.arrays import Array, like, ramp, shorten
-from arepo_core.control.course import Course
-from arepo_core.control.situation import Situation
-from arepo_core.physics import bell
+from arepo_core.geometry.panel import bell
+from arepo_core.planning.course import Course
 from arepo_core.planning.guide import MAX_ADVANCE, SAMPLES_PER_SEGMENT, Guide
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
 from arepo_core.planning.raster import top_speed
+from arepo_core.planning.situation import Situation
 
 
 class LowestCell:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.physics import Panel
+from arepo_core.geometry.panel import Panel
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
 from arepo_core.workcell import Workcell

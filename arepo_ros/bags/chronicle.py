@@ -5,8 +5,8 @@ from typing import Any
 
 from arepo_core.job.inspection import Judgement, Verdict
 from arepo_core.job.states import State
+from arepo_report.record import Account
 from arepo_ros.bags.events import Status
-from arepo_sim.report_data import Account
 
 MAX_NOTICES = 10
 

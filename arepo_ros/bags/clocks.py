@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from arepo_core.control.navigator import MAX_FRAME_AGE
 from arepo_core.errors import InputError
-from arepo_core.job.watchdog import CLOCK_SKEW
+from arepo_core.safety.timeouts import CLOCK_SKEW
+from arepo_core.steering.clocked import MAX_FRAME_AGE
 from arepo_ros import messages
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.storage import Entry

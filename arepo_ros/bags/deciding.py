@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.control.agent import Proposal
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.control.navigator import Belief
-from arepo_core.ensemble import consult
 from arepo_core.methods import Method
-from arepo_core.model import Model
-from arepo_core.networks import Networks
+from arepo_core.policy.agent import Proposal
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.policy.linker import consult
+from arepo_core.policy.model import Model
+from arepo_core.policy.networks import Networks
+from arepo_core.steering.clocked import Belief
 from arepo_core.workcell import Workcell
-from arepo_sim.report_log import JobLog
+from arepo_report.log import JobLog
 
 BATCH = 32  # beliefs
 

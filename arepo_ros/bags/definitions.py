@@ -5,7 +5,7 @@ from typing import Any
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from arepo_core.files import shipped
+from arepo_core.storage.user_files import shipped
 
 
 def typestore(embedded: dict[str, str] | None = None) -> Typestore:

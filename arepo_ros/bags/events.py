@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from arepo_core.job.states import State
-from arepo_sim.report_data import Truth
+from arepo_report.record import Truth
 
 
 @dataclass(slots=True)

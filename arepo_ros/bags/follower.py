@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.job.site import without_arm
+from arepo_core.job.session import Session
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import Surveyor
+from arepo_core.safety.site import without_arm
 
 
-class Follower(Surveyor):
+class Follower(Session):
     """It takes any surface, and a recording that begins after the job did."""
 
     _heard = False
@@ -34,7 +34,7 @@ class Follower(Surveyor):
     @property
     def leak(self) -> str:
         """The evidence that material goes on landing though the valve is shut."""
-        return self._navigator.audit.leak if self._recording else ""
+        return self._clocked.audit.leak if self._recording else ""
 
     def _vetted(self, scan: NDArray) -> NDArray[np.float32]:
         return without_arm(self.cell, scan, self.cell.nozzle.standoff)

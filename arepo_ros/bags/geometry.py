@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arepo_core.errors import InputError
-from arepo_core.frames import FrameTree
+from arepo_core.geometry.frames import FrameTree
 from arepo_ros import messages, topics
 from arepo_ros.bags.contents import TF, TF_STATIC
 from arepo_ros.bags.events import Frame, Reader

@@ -10,17 +10,17 @@ from arepo.msg import Intake
 from numpy.typing import NDArray
 from std_msgs.msg import Header
 
-from arepo_core.control.navigator import Belief
+from arepo_core.arrays import Vector
 from arepo_core.errors import InputError
-from arepo_core.job.limits import Vector
+from arepo_core.job.session import Session
 from arepo_core.job.states import Outlook, State
-from arepo_core.job.surveyor import Surveyor
 from arepo_core.job.unfinished import UnfinishedLayer
+from arepo_core.steering.clocked import Belief
 from arepo_core.workcell import Workcell
 from arepo_ros import messages
 
 
-class JournalledSurveyor(Surveyor):
+class JournalledSession(Session):
     """Call `intake` after every `update`, and publish what it returns."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
@@ -93,16 +93,16 @@ def recorded_scan(intake: Intake, cell: Workcell) -> NDArray | None:
 
 def repeat_calls(
     intake: Intake,
-    surveyor: Surveyor,
+    session: Session,
     frame_at: Callable[[float, float], NDArray | None],
     scan: NDArray | None,
 ) -> Belief | None:
-    """Make on `surveyor` the calls that the estimator made on its own, and return the belief."""
+    """Make on `session` the calls that the estimator made on its own, and return the belief."""
     belief = None
     for call in _parse(intake.calls):
         match call:
             case ["pose", float(now), float(stamp), float(x), float(y), float(z)]:
-                surveyor.hear_pose(now, stamp, np.array([x, y, z]))
+                session.hear_pose(now, stamp, np.array([x, y, z]))
             case [
                 "status",
                 float(at),
@@ -112,23 +112,23 @@ def repeat_calls(
                 float(s),
                 bool(off),
             ]:
-                surveyor.hear_status(at, read_state(state), began, is_open, s, off)
+                session.hear_status(at, read_state(state), began, is_open, s, off)
             # These two are of format 1.
             case ["pose", float(now), float(stamp), float(x), float(y)]:
-                surveyor.hear_pose(now, stamp, np.array([x, y, surveyor.cell.nozzle.standoff]))
+                session.hear_pose(now, stamp, np.array([x, y, session.cell.nozzle.standoff]))
             case ["status", float(stamp), str(state), float(started), bool(valve_open)]:
-                surveyor.hear_status(stamp, read_state(state), started, valve_open)
+                session.hear_status(stamp, read_state(state), started, valve_open)
             case ["frame", float(now), float(stamp)]:
                 if (heightmap := frame_at(now, stamp)) is not None:
-                    surveyor.hear_frame(now, stamp, heightmap)
+                    session.hear_frame(now, stamp, heightmap)
             case ["flow", float(stamp), float(flow)]:
-                surveyor.hear_flow(stamp, flow)
+                session.hear_flow(stamp, flow)
             case ["decision", float(time), float(advance), float(x), float(y)]:
-                surveyor.hear_decision(time, advance, np.array([x, y]))
+                session.hear_decision(time, advance, np.array([x, y]))
             case ["prepare", float(now)]:
-                surveyor.prepare(now, scan)
+                session.prepare(now, scan)
             case ["update", float(now)]:
-                belief, _ = surveyor.update(now)
+                belief, _ = session.update(now)
             case _:
                 raise InputError(f"the estimator's intake is damaged at {call!r:.60}")
     return belief

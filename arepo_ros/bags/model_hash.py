@@ -3,8 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from arepo_core.files import shipped, user_path
-from arepo_core.model import WEIGHTS
+from arepo_core.policy.model import WEIGHTS
+from arepo_core.storage.user_files import shipped, user_path
 
 
 def model_hash(folder: Path | None) -> str:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from arepo_core.files import user_path
+from arepo_core.storage.user_files import user_path
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
 from arepo_ros.graph import Graph, NodeSpec, real_graph

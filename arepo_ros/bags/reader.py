@@ -14,7 +14,7 @@ from rosbags.typesys import TypesysError
 from rosbags.typesys.store import Typestore
 
 from arepo_core.errors import InputError, describe
-from arepo_core.files import read_yaml, user_path
+from arepo_core.storage.user_files import read_yaml, user_path
 from arepo_ros.bags.definitions import typestore
 from arepo_ros.bags.storage import DAMAGE, MAX_RECORD_BYTES, ZSTD_MAGIC, BagFile, Entry, open_file
 

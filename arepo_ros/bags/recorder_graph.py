@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from arepo_core.errors import InputError
-from arepo_core.files import user_path
 from arepo_core.methods import method_named
+from arepo_core.storage.user_files import user_path
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.graph import Graph, NodeSpec
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.control.navigator import Belief
-from arepo_core.job.scanner import SCAN_FRAMES, SCAN_SPAN
+from arepo_core.estimation.scanner import SCAN_FRAMES, SCAN_SPAN
+from arepo_core.job.session import Session
 from arepo_core.job.states import State
-from arepo_core.job.surveyor import Surveyor
 from arepo_core.methods import Method
-from arepo_core.model import Model
+from arepo_core.policy.model import Model
+from arepo_core.steering.clocked import Belief
+from arepo_report.log import JobLog
+from arepo_report.record import JobRecord
 from arepo_ros import topics
 from arepo_ros.bags import events
 from arepo_ros.bags.chronicle import Chronicle
@@ -25,8 +27,6 @@ from arepo_ros.bags.follower import Follower
 from arepo_ros.bags.journal import inherited_layer, recorded_scan, repeat_calls
 from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.staging import job_events, recorded_decisions
-from arepo_sim.report_data import JobRecord
-from arepo_sim.report_log import JobLog
 
 UNCLAIMED_FRAMES = 64  # that wait for the estimator's intake to name them
 GAP = 1.0  # s without a pose while spraying
@@ -40,8 +40,8 @@ class Replay:
         self._recording, self._cell, self._method = recording, recording.cell, method
         self._warn = recording.bag.warn
         self._decider = Decider(self._cell, method, model, is_recorded)
-        self._surveyor: Surveyor = Follower(self._cell, method.name, recording.dry_run)
-        self._jobs = 0  # that the surveyor had begun
+        self._session: Session = Follower(self._cell, method.name, recording.dry_run)
+        self._jobs = 0  # that the session had begun
         self.decoder = Decoder(recording)
         self.exact_order = recorded_decisions(recording) and INTAKE in recording.names
         self._frames: deque[events.Frame] = deque(maxlen=UNCLAIMED_FRAMES)
@@ -64,7 +64,7 @@ class Replay:
                 self._feed(event)
             elif isinstance(event, events.Taken):
                 self._repeat(event)
-            if self._surveyor.jobs != self._jobs:
+            if self._session.jobs != self._jobs:
                 yield from self._count_job()
             if isinstance(event, events.Tick):
                 self._decide(event, time.thread_time() - began)
@@ -81,8 +81,8 @@ class Replay:
 
     def _count_job(self) -> Iterator[JobRecord]:
         """A `start` in mid-job that finds another panel gives the old job up."""
-        self._jobs, status = self._surveyor.jobs, self._status
-        if self._job.planned and self._log.has_sprayed and not self._surveyor.resumed:
+        self._jobs, status = self._session.jobs, self._status
+        if self._job.planned and self._log.has_sprayed and not self._session.resumed:
             self._job.note(given_up=True)
             yield from self._close_job()
             self._status = replace(status, state=State.IDLE)
@@ -95,7 +95,7 @@ class Replay:
         if self._job.started and (record := self._log.record(self._job.account)):
             yield record
         elif self._job.started:
-            problem = self._surveyor.update(self._status.time)[1].problem
+            problem = self._session.update(self._status.time)[1].problem
             self._warn(f"a job is left out: {problem or 'the bag ends as it begins'}")
         self._open_job()
 
@@ -151,27 +151,27 @@ class Replay:
 
     def _feed(self, event: events.Event) -> None:
         """The estimator is taken to have had each input from the moment that it was sent."""
-        surveyor = self._surveyor
+        session = self._session
         match event:
             case events.Pose():
-                surveyor.hear_pose(event.time, event.stamp, event.position)
+                session.hear_pose(event.time, event.stamp, event.position)
             case events.Frame():
-                surveyor.hear_frame(event.time, event.stamp, event.heights)
+                session.hear_frame(event.time, event.stamp, event.heights)
             case events.Flow():
-                surveyor.hear_flow(event.time, event.flow)
+                session.hear_flow(event.time, event.flow)
             case events.Status():
                 said = event.state, event.started, event.valve_open, event.arm_speed
-                surveyor.hear_status(event.stamp, *said, event.cancelled)
+                session.hear_status(event.stamp, *said, event.cancelled)
             case events.Tick():
-                surveyor.prepare(event.time)
-                self._belief = event.time, surveyor.update(event.time)[0]
+                session.prepare(event.time)
+                self._belief = event.time, session.update(event.time)[0]
 
     def _repeat(self, taken: events.Taken) -> None:
         intake, last = taken.intake, self._intake_number
         if intake.number == 0 or last is None:
-            kind = Surveyor if self._recording.as_checked and not intake.number else Follower
+            kind = Session if self._recording.as_checked and not intake.number else Follower
             layer = inherited_layer(intake, self._cell)
-            self._surveyor = kind(self._cell, self._method.name, self._recording.dry_run, layer)
+            self._session = kind(self._cell, self._method.name, self._recording.dry_run, layer)
             self._jobs = 0
         elif self._job.started and intake.number != last + 1:
             if not self._job.over:
@@ -180,7 +180,7 @@ class Replay:
         self._intake_number = intake.number
         scan = recorded_scan(intake, self._cell) if self._recording.own_cell else None
         self._scan = self._scan if scan is None else scan
-        self._belief = taken.time, repeat_calls(intake, self._surveyor, self._frame_at, scan)
+        self._belief = taken.time, repeat_calls(intake, self._session, self._frame_at, scan)
 
     def _frame_at(self, now: float, stamp: float) -> NDArray | None:
         """A frame that came without a stamp was given the time of its arrival."""
@@ -197,17 +197,17 @@ class Replay:
         if belief is None or believed_at != tick.time or (recorded and recorded.outlook.problem):
             return
         if not (self._log.has_sprayed or self._job.over):
-            layer = self._surveyor.unfinished if self._surveyor.resumed else None
+            layer = self._session.unfinished if self._session.resumed else None
             self._log.note_substrate(layer.bookmark.first_scan if layer else None)
-        if isinstance(self._surveyor, Follower):
-            self._job.hear_notice(self._surveyor.notice)
+        if isinstance(self._session, Follower):
+            self._job.hear_notice(self._session.notice)
             if self._log.watches(tick.time):
-                self._job.note(leak="" if self._log.spraying else self._surveyor.leak)
+                self._job.note(leak="" if self._log.spraying else self._session.leak)
         self._log.note_belief(tick.time, belief)
         if self._log.spraying:
             self._decider.add(self._log, belief, recorded, spent)
         if not recorded:  # the guide moves on at its own pace, and the arm followed nothing of ours
             advance = self._decider.arbiter.decide(belief.course, []).advance
-            self._surveyor.hear_decision(tick.time, advance, np.full(2, np.nan))
+            self._session.hear_decision(tick.time, advance, np.full(2, np.nan))
         elif not self.exact_order:
-            self._surveyor.hear_decision(tick.time, recorded.advance, recorded.velocity)
+            self._session.hear_decision(tick.time, recorded.advance, recorded.velocity)

@@ -7,14 +7,14 @@ from typing import Any
 
 from arepo_core.errors import InputError
 from arepo_core.methods import Method
-from arepo_core.model import Model, choose
+from arepo_core.policy.model import Model, choose
 from arepo_core.workcell import Workcell
+from arepo_report.figures import assess
+from arepo_report.record import JobRecord
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.replay import Replay
-from arepo_sim.report_data import JobRecord
-from arepo_sim.report_figures import assess
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def review_bag(
                 "warnings": list(bag.warnings),
             }
             if model and len(job.timeline.time):
-                from arepo_sim.fitted import score_models  # torch is slow to import
+                from arepo_sim.evaluation.fitted import score_models  # torch is slow to import
 
                 result["simulation"] = score_models(job, models, seed)
             return Review(job, result, is_only)

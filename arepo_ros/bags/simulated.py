@@ -13,15 +13,15 @@ from rclpy.serialization import serialize_message
 from std_msgs.msg import Bool, Float64
 
 from arepo_core.arrays import shorten
-from arepo_core.control.agent import Agent
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.frames import FrameTree
+from arepo_core.geometry.frames import FrameTree
 from arepo_core.job.states import Outlook, State
-from arepo_core.model import choose
+from arepo_core.policy.agent import Agent
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.policy.model import choose
 from arepo_core.workcell import Workcell
 from arepo_ros import images, messages, topics
 from arepo_ros.bags import contents
-from arepo_ros.bags.journal import JournalledSurveyor
+from arepo_ros.bags.journal import JournalledSession
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.writer import BagWriter
 from arepo_ros.camera_feed import CameraFeed, with_simulated_camera
@@ -57,7 +57,7 @@ class SimulatedJob:
         method, model = choose(cell, None, None)
         self.cell, self.now = cell, EPOCH
         self.simulator = Simulator(cell, scenario_named(scenario), seed=seed)
-        self.surveyor, self.arbiter = JournalledSurveyor(cell, method.name), Arbiter(cell, method)
+        self.session, self.arbiter = JournalledSession(cell, method.name), Arbiter(cell, method)
         self.agents = [Agent(model, index) for index in range(model.agents)] if model else []
         self.feed = CameraFeed(cell, FrameTree())
         self.renderer = Renderer(cell, seed) if self.feed.streams else None
@@ -94,7 +94,7 @@ class SimulatedJob:
             if self.state is State.DONE:
                 status.verdict, status.reason = str(self.outlook.verdict), self.outlook.finding
             self._write(topics.STATUS, status)
-            self.surveyor.hear_status(self.now, self.state, self.started, spraying)
+            self.session.hear_status(self.now, self.state, self.started, spraying)
         twist = messages.to_twist(np.append(self.velocity, 0.0), np.zeros(3))
         self._write(topics.TWIST, TwistStamped(header=header, twist=twist))
         self._write(topics.VALVE, Bool(data=spraying))
@@ -108,7 +108,7 @@ class SimulatedJob:
         (point.x, point.y), point.z = xy.tolist(), self.cell.nozzle.standoff
         attitude.x, attitude.w = 1.0, 0.0  # facing the surface
         self._write(topics.POSE, pose)
-        self.surveyor.hear_pose(self.now, self.now, np.append(xy, point.z))
+        self.session.hear_pose(self.now, self.now, np.append(xy, point.z))
 
     def _look(self) -> None:
         simulator, header = self.simulator, messages.to_header(self.now)
@@ -119,10 +119,10 @@ class SimulatedJob:
             heights = self._photograph(self.renderer, surface, dust)
         image = images.to_image(heights, "32FC1", header)
         self._write(topics.HEIGHTMAP, image)
-        self.surveyor.hear_frame(self.now, self.now, images.read_heightmap(image, self.cell))
+        self.session.hear_frame(self.now, self.now, images.read_heightmap(image, self.cell))
         if dusty and math.isfinite(flow := float(simulator.metered_flow())):
             self._write(topics.FLOW, Float64(data=flow))
-            self.surveyor.hear_flow(self.now, flow)
+            self.session.hear_flow(self.now, flow)
         truth = msg.Truth(
             header=header,
             surface=messages.to_floats(surface),
@@ -146,10 +146,10 @@ class SimulatedJob:
 
     def _decide(self) -> None:
         self.now += 1e-3  # a belief comes after its frame
-        self.surveyor.prepare(self.now)
-        belief, outlook = self.surveyor.update(self.now)
+        self.session.prepare(self.now)
+        belief, outlook = self.session.update(self.now)
         header, self.outlook = messages.to_header(self.now), outlook
-        self._write(contents.INTAKE, self.surveyor.intake(header))
+        self._write(contents.INTAKE, self.session.intake(header))
         self.periods += 1
         if belief is None:
             return
@@ -163,7 +163,7 @@ class SimulatedJob:
             weights=messages.to_floats(decision.weights),
         )
         self._write(topics.DECISION, message)
-        self.surveyor.hear_decision(self.now, message.advance, message.velocity)
+        self.session.hear_decision(self.now, message.advance, message.velocity)
 
         to_entry = outlook.entry - self._xy
         if self.state is State.READY and self.periods >= SCAN_PERIODS:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from arepo_core.job.scanner import MIN_SCAN_FRAMES
+from arepo_core.estimation.scanner import MIN_SCAN_FRAMES
 from arepo_core.job.states import State
 from arepo_core.workcell import Workcell
 from arepo_ros import topics

@@ -16,7 +16,7 @@ from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.writer import MCAP0_MAGIC
 
-from arepo_core.model import replace_file
+from arepo_core.policy.model import replace_file
 from arepo_ros.bags.contents import PREFIX
 from arepo_ros.bags.definitions import typestore
 from arepo_ros.bags.recorder_graph import check_unused

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from arepo_core.arm.pose import to_surface
+from arepo_core.arm.servo import halt_reason
 from arepo_core.errors import InputError
-from arepo_core.job.attitude import aim_complaint
-from arepo_core.job.limits import Limits
-from arepo_core.job.pose import to_surface
-from arepo_core.job.servo import halt_reason
 from arepo_core.job.supervisor import POSE_TIMEOUT
+from arepo_core.safety.attitude import aim_complaint
+from arepo_core.safety.limits import Limits
 from arepo_ros import messages, topics
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener, Stream

@@ -8,8 +8,8 @@ from pathlib import Path
 from rclpy.executors import SingleThreadedExecutor
 
 from arepo_core.errors import InputError
-from arepo_core.files import user_path
-from arepo_core.model import choose
+from arepo_core.policy.model import choose
+from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 from arepo_ros.doctor.arm import check_arm
 from arepo_ros.doctor.camera import check_camera

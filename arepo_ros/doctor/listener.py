@@ -12,8 +12,8 @@ from rclpy.client import Client
 from rclpy.executors import Executor
 from rclpy.task import Future
 
+from arepo_core.arm.pose import NozzlePose
 from arepo_core.errors import InputError
-from arepo_core.job.pose import NozzlePose
 from arepo_ros import messages, topics
 from arepo_ros.camera_feed import camera_streams
 from arepo_ros.network import REAL_NAMESPACE

@@ -9,7 +9,7 @@ from rclpy.duration import Infinite
 from rclpy.qos import DurabilityPolicy, LivelinessPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.topic_endpoint_info import TopicEndpointInfo
 
-from arepo_core.job.watchdog import CLOCK_SKEW
+from arepo_core.safety.timeouts import CLOCK_SKEW
 from arepo_ros import nodes
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener, Stream

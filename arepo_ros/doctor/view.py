@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.job.site import objection, without_arm
 from arepo_core.perception.patches import Heightmap
+from arepo_core.safety.site import objection, without_arm
 from arepo_core.workcell import Workcell
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener

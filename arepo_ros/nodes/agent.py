@@ -4,9 +4,9 @@ from pathlib import Path
 
 from arepo import msg
 
-from arepo_core.control.agent import Agent
 from arepo_core.errors import InputError
-from arepo_core.model import Model
+from arepo_core.policy.agent import Agent
+from arepo_core.policy.model import Model
 from arepo_ros import messages, topics
 from arepo_ros.node import CellNode, Health, Level
 

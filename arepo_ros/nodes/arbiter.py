@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from arepo import msg
 
-from arepo_core.control.agent import Proposal
-from arepo_core.control.arbiter import Arbiter
-from arepo_core.job.ballot import Ballot
+from arepo_core.policy.agent import Proposal
+from arepo_core.policy.arbiter import Arbiter
+from arepo_core.policy.ballot import Ballot
 from arepo_ros import messages, topics
 from arepo_ros.node import CellNode, Health, Level
 

@@ -10,15 +10,15 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Float64
 
 from arepo_core.errors import InputError
-from arepo_core.files import user_path
 from arepo_core.job.cadence import Cadence
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.unfinished import UnfinishedLayer
+from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 from arepo_ros import messages, topics
 from arepo_ros.bags.contents import INTAKE
-from arepo_ros.bags.journal import JournalledSurveyor
+from arepo_ros.bags.journal import JournalledSession
 from arepo_ros.images import read_heightmap
 from arepo_ros.node import CellNode, Health, Level
 from arepo_ros.poses import PoseReader
@@ -42,7 +42,7 @@ class Node(CellNode):
             self.store = layer_store(self.cell)
             self.saved = self.store.load()
             self.every(SAVE_INTERVAL, self.save_layer, steady=True)
-        self.surveyor = JournalledSurveyor(self.cell, method, dry_run, self.saved)
+        self.session = JournalledSession(self.cell, method, dry_run, self.saved)
         self.poses = PoseReader(self)
         self.outlook = Outlook(problem="starting")
         self.belief_out = self.advertise(topics.BELIEF)
@@ -63,7 +63,7 @@ class Node(CellNode):
             self.complain(f"heightmap refused: {error}")
         else:
             now = self.now()
-            self.surveyor.hear_frame(now, messages.read_stamp(image.header, now), heightmap)
+            self.session.hear_frame(now, messages.read_stamp(image.header, now), heightmap)
             if self.cadence.triggers(now):
                 self.update()
 
@@ -77,14 +77,14 @@ class Node(CellNode):
             if not self.poses.awaits_tf:
                 self.complain(f"nozzle pose refused: {error}")
         else:
-            self.surveyor.hear_pose(now, messages.read_stamp(pose.header, now), position)
+            self.session.hear_pose(now, messages.read_stamp(pose.header, now), position)
 
     def on_flow(self, flow: Float64) -> None:
-        self.surveyor.hear_flow(self.now(), flow.data)
+        self.session.hear_flow(self.now(), flow.data)
 
     def on_status(self, status: Status) -> None:
         stamp, started = messages.read_time(status.header.stamp), messages.read_time(status.started)
-        self.surveyor.hear_status(
+        self.session.hear_status(
             stamp,
             State(status.state),
             started,
@@ -96,11 +96,11 @@ class Node(CellNode):
     def on_decision(self, decision: Decision) -> None:
         if not decision.outlook.problem:
             stamp = messages.read_time(decision.header.stamp)
-            self.surveyor.hear_decision(stamp, decision.advance, decision.velocity)
+            self.session.hear_decision(stamp, decision.advance, decision.velocity)
 
     def save_layer(self) -> None:
         try:
-            if (layer := self.surveyor.unfinished) is not self.saved:
+            if (layer := self.session.unfinished) is not self.saved:
                 self.store.save(layer)
             self.saved = layer
         except OSError as error:
@@ -116,7 +116,7 @@ class Node(CellNode):
             return Health(Level.WARN, "dust has left the estimate too uncertain")
         values = {
             "progress": f"{self.outlook.progress:.2f}",
-            "completes an earlier layer": str(self.surveyor.resumed).lower(),
+            "completes an earlier layer": str(self.session.resumed).lower(),
         }
         return replace(super().health(), values=values)
 
@@ -125,18 +125,18 @@ class Node(CellNode):
             self.save_layer()
 
     def update(self) -> None:
-        self.surveyor.prepare(self.now())
+        self.session.prepare(self.now())
         now = self.now()
         self.timer.timer_period_ns = round(1e9 * self.cadence.updated(now))
         self.timer.reset()
-        belief, self.outlook = self.surveyor.update(now)
+        belief, self.outlook = self.session.update(now)
         message = Belief(header=messages.to_header(now), outlook=messages.to_outlook(self.outlook))
         if belief:
             message.features = messages.to_floats(belief.features)
             message.course = messages.to_floats(belief.course)
         self.belief_out.publish(message)
         time.sleep(HEAD_START)
-        self.intake_out.publish(self.surveyor.intake(message.header))
+        self.intake_out.publish(self.session.intake(message.header))
         if belief is None:
             return
         self.surface_out.publish(

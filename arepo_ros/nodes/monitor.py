@@ -10,8 +10,8 @@ from geometry_msgs.msg import Point, Pose, PoseStamped
 from nav_msgs.msg import Path
 from numpy.typing import NDArray
 
-from arepo_core.control.agent import uncertainty_map
 from arepo_core.errors import InputError
+from arepo_core.policy.agent import uncertainty_map
 from arepo_ros import messages, topics
 from arepo_ros.node import CellNode
 from arepo_ros.poses import PoseReader

@@ -13,11 +13,11 @@ from std_msgs.msg import Bool, String
 from std_srvs.srv import Trigger
 
 from arepo_core.errors import InputError
-from arepo_core.job.deadman import Pulse
 from arepo_core.job.inspection import Verdict
-from arepo_core.job.limits import TICK
 from arepo_core.job.states import State
 from arepo_core.job.supervisor import Supervisor
+from arepo_core.safety.limits import TICK
+from arepo_core.safety.watchdog import Pulse
 from arepo_ros import messages, topics
 from arepo_ros.arm_link import ArmLink
 from arepo_ros.images import read_heightmap

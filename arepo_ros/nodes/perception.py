@@ -6,7 +6,7 @@ from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header, String
 
 from arepo_core.errors import InputError
-from arepo_core.frames import FrameTree
+from arepo_core.geometry.frames import FrameTree
 from arepo_ros import images, messages, topics
 from arepo_ros.camera_feed import CameraFeed, with_simulated_camera
 from arepo_ros.network import SIM_NAMESPACE

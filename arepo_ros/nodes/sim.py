@@ -13,7 +13,7 @@ from std_msgs.msg import Bool, Float64
 from std_srvs.srv import Trigger
 
 from arepo_core.errors import InputError
-from arepo_core.job.limits import TICK
+from arepo_core.safety.limits import TICK
 from arepo_ros import messages, topics
 from arepo_ros.images import to_image
 from arepo_ros.network import REAL_NAMESPACE

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from arepo_core.methods import method_named
-from arepo_core.model import Card
+from arepo_core.policy.model import Card
 from arepo_ros import lockstep
 from arepo_ros.node import CellNode
 from arepo_sim.training import Run, training_seed

@@ -7,8 +7,8 @@ from arepo_core.methods import method_named
 from arepo_ros import lockstep
 from arepo_ros.messages import read_floats, to_floats
 from arepo_ros.node import CellNode
-from arepo_sim.curriculum import training_scenarios
 from arepo_sim.simulator import Simulator
+from arepo_sim.training.curriculum import training_scenarios
 
 
 class Node(CellNode):

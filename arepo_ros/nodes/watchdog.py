@@ -4,8 +4,8 @@ import time
 
 from std_msgs.msg import Bool, Header
 
-from arepo_core.job.deadman import SILENCE, Deadman
-from arepo_core.job.limits import TICK
+from arepo_core.safety.limits import TICK
+from arepo_core.safety.watchdog import SILENCE, Deadman
 from arepo_ros import messages, topics
 from arepo_ros.arm_link import ArmLink
 from arepo_ros.node import CellNode, Health, Level

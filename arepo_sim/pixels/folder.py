@@ -13,14 +13,14 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
-from arepo_core import model
 from arepo_core.errors import InputError, describe
-from arepo_core.model import replace_file
 from arepo_core.pixels.networks import Policy
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import Settings, Spaces
-from arepo_core.sealed import check_weights, seal, unseal
-from arepo_sim.run_folder import as_torch
+from arepo_core.policy import model
+from arepo_core.policy.model import replace_file
+from arepo_core.storage.sealed import check_weights, seal, unseal
+from arepo_sim.training.run_folder import as_torch
 
 CARD, POLICY, CHECKPOINT = "policy.json", "policy.safetensors", "learner.safetensors"
 RETURNS, PARTS = "returns.json", "replay"

@@ -22,7 +22,7 @@ from arepo_sim.pixels.adapter import Adapter
 from arepo_sim.pixels.environments import fit, open_environment
 from arepo_sim.pixels.folder import Card, Checkpoint, Notes
 from arepo_sim.plant import check_device
-from arepo_sim.run_folder import claim
+from arepo_sim.training.run_folder import claim
 
 CHECKPOINT_INTERVAL = 10.0  # s, or longer so that saving takes at most SAVING_SHARE of the time
 SAVING_SHARE = 0.05

@@ -1,0 +1,1 @@
+"""How the arm answers commands, and how its poses and its driver are read."""

@@ -1,0 +1,1 @@
+"""Coordinate frames, rotations, and the grid of the surface."""

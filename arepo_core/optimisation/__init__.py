@@ -1,0 +1,1 @@
+"""Optimisers and CUDA graphs, which both kinds of learner use."""

@@ -1,0 +1,54 @@
+"""A batch of jobs that advance one period at a time, as in training and evaluation."""
+
+from arepo_core.arm.odometry import reckon_path, strokes_along
+from arepo_core.arrays import Array, ramp
+from arepo_core.planning.course import ACTIONS
+from arepo_core.policy.linker import consult, vote
+from arepo_core.policy.networks import Networks
+from arepo_core.steering.steering import Steering
+
+
+class LockstepSteering:
+    """Call `steer` or `decide`, let the nozzles move for a period, then call `observe`."""
+
+    def __init__(self, steering: Steering, position: Array) -> None:
+        self.steering, self.command = steering, 0 * position
+        self._assess(position, 0 * position)
+
+    def restart(self, where: Array, scan: Array, variance: Array, position: Array) -> None:
+        self.steering.restart(where, scan, variance)
+        self._assess(position, self.now.velocity * ~where[:, None])
+
+    def features(self) -> Array:
+        return self.steering.view.features(self.now, self.course)
+
+    def steer(self, action: Array) -> Array:
+        """The velocity [jobs, 2] for `action` [jobs, ACTIONS]."""
+        self.command, advance = self.course.steer(self.steering.panel, action)
+        self.steering.follow(advance)
+        return self.command
+
+    def decide(self, networks: Networks | None) -> tuple[Array, Array]:
+        """The velocity [jobs, 2] that the agents agree on, and their weights [agents, jobs]."""
+        if networks is None:
+            no_action = 0 * self.command[:, :1] * ramp(self.command, ACTIONS)
+            return self.steer(no_action), no_action.mT[:0]
+        opinions = consult(networks, self.features()[None])
+        action, weights = vote(opinions.mean, opinions.gap, networks.method)
+        return self.steer(action), weights
+
+    def observe(self, position: Array, frame: Array, metered_flow: Array) -> Array:
+        """Take in the period's measurements. Returns what `Steering.absorb` does."""
+        steering, start = self.steering, self.position
+        path, velocity = reckon_path(
+            steering.panel, start, self.now.velocity, self.command, position
+        )
+        steering.arm.learn(self.command, (position - start) / steering.cell.control.period)
+        modes = steering.absorb(strokes_along(steering.panel, path), frame, metered_flow)
+        self._assess(position, velocity)
+        return modes
+
+    def _assess(self, position: Array, velocity: Array) -> None:
+        self.position = position
+        self.now = self.steering.situation(position, velocity)
+        self.course = self.steering.course(self.now)

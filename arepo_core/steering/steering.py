@@ -1,0 +1,209 @@
+"""Follows a batch of jobs: the estimate, the place on the guide, and the course from there."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.arm.response import ArmResponse
+from arepo_core.arrays import Array, like, merge, to_numpy
+from arepo_core.estimation.filter import SurfaceFilter
+from arepo_core.geometry.panel import Panel, Strokes
+from arepo_core.methods import Method
+from arepo_core.planning.course import RETURN_GAIN, Course
+from arepo_core.planning.guide import MAX_ADVANCE, Guide
+from arepo_core.planning.planners import PLANNERS
+from arepo_core.planning.raster import ORIGIN, Raster, RasterDesign, plan_raster, thinnest_coat
+from arepo_core.planning.situation import Situation
+from arepo_core.policy.features import FRAMES, View
+from arepo_core.spray.footprint import Footprint, shaped
+from arepo_core.spray.metrics import goal_surface
+from arepo_core.workcell import Workcell
+
+SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
+THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
+OVERRUN = 0.25  # of a period's volume; a job ends only with a period, so on average a little late
+HEADROOM = 2.0  # targets above the goal
+GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
+
+
+@lru_cache(maxsize=16)
+def level_raster(cell: Workcell, thickness: float, design: RasterDesign) -> Raster:
+    return plan_raster(cell, np.full(cell.surface.shape, thickness), design)
+
+
+def raster_for(cell: Workcell, method: Method, need: NDArray, start: tuple[float, float]) -> Raster:
+    """The raster from `start` that adds the heights `need` [rows, columns]."""
+    target, wanted = cell.surface.target_thickness, need[cell.surface.mask]
+    thickness = max(float(wanted.mean()), thinnest_coat(cell))
+    if start == ORIGIN and (method.course == "blind" or wanted.std() <= GENTLE_RELIEF * thickness):
+        return level_raster(cell, target * max(round(thickness / target, 1), 0.1), method.raster)
+    return plan_raster(cell, need + (thickness - wanted.mean()), method.raster, start)
+
+
+@dataclass
+class Memory:
+    goal: Array  # [jobs, rows, columns] m
+    floor: Array  # [jobs, rows, columns] m; nothing lower can be the surface
+    progress: Array  # [jobs] samples along the guide
+    remaining: Array  # [jobs, modes, rows, columns] m that the rest of the guide lays
+    frames: Array  # [jobs, FRAMES, rows, columns] m, newest first
+    visibility: Array  # [jobs, rows, columns]
+
+
+class Steering:
+    """`scan` and `variance` [jobs, rows, columns] are the surface before spraying, without gaps.
+
+    `substrate` is what lay under the first material, if the scan is of a job already begun.
+    The jobs share one raster. It adds `need` [rows, columns], by default their mean lack.
+    """
+
+    def __init__(
+        self,
+        cell: Workcell,
+        method: Method,
+        scan: Array,
+        variance: Array,
+        substrate: Array = None,
+        need: NDArray | None = None,
+        start: tuple[float, float] = ORIGIN,
+    ) -> None:
+        self.cell, self.method, self.panel = cell, method, Panel(cell, scan)
+        self.filter = SurfaceFilter(cell.camera.noise, scan, method.estimator)
+        goal = self._goal(scan, scan if substrate is None else substrate)
+        self.planned_need = to_numpy(goal - scan).mean(0) if need is None else need
+        self.footprint = Footprint(self.panel, flexible=method.estimator.shape_deviation > 0)
+        self.guide = Guide(self.footprint, raster_for(cell, method, self.planned_need, start))
+        self.view = View(self.guide, method)
+        self.planner = PLANNERS[method.course](self.guide) if method.course in PLANNERS else None
+        self.state = self.filter.start(_flat(scan), _flat(variance))
+        self.memory = self._new_memory(scan, goal)
+        self.arm = ArmResponse.unknown(0 * scan[:, 0, :2])
+        self.start = start
+        self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
+        self._samples = like(scan, np.arange(MAX_ADVANCE + 1))
+        self._axes = like(scan, np.eye(2))
+
+    def restart(self, where: Array, scan: Array, variance: Array) -> None:
+        """Begin anew the jobs marked in `where` [jobs]."""
+        self.state = merge(where, self.filter.start(_flat(scan), _flat(variance)), self.state)
+        self.memory = merge(where, self._new_memory(scan, self._goal(scan, scan)), self.memory)
+        self.arm = merge(where, ArmResponse.unknown(0 * self.arm.velocity), self.arm)
+
+    def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> Array:
+        """Take in a period: its strokes, its last frame, and its flow in m^3/s.
+
+        Returns what the footprint's modes laid at nominal flow, [jobs, modes, rows, columns] m.
+        """
+        xp, memory = self.panel.xp, self.memory
+        seen = self.could_be_surface(frame)
+        frame = xp.where(seen, frame, np.nan)
+        meter = metered_flow / self.cell.spray.flow
+        modes = self.footprint.modes(*strokes)
+        flat = modes.reshape(*modes.shape[:2], -1)
+        self.state = self.filter.step(self.state, flat, _flat(frame), meter)
+        memory.frames = xp.concatenate([frame[:, None], memory.frames[:, :-1]], 1)
+        memory.visibility = 0.8 * memory.visibility + 0.2 * like(frame, seen)
+        return modes
+
+    def could_be_surface(self, frame: Array) -> Array:
+        """[jobs, rows, columns]. Far above the goal is dust, and far below is noise."""
+        ceiling = self.memory.goal + HEADROOM * self.cell.surface.target_thickness
+        return (frame >= self.memory.floor) & (frame <= ceiling)
+
+    def follow(self, samples: Array) -> None:
+        """Move on along the guide by `samples` [jobs]."""
+        memory = self.memory
+        memory.progress, memory.remaining = self.guide.advance(
+            memory.progress, memory.remaining, samples
+        )
+
+    def remaining(self) -> Array:
+        """[jobs, rows, columns] m that the rest of the guide lays. The course makes up for aim."""
+        shape = self.footprint.centred(self.state.shape)
+        return shaped(shape, self.memory.remaining).clip(min=0.0)
+
+    def thickening(self, need: Array, remaining: Array) -> Array:
+        """[jobs] the scale at which `remaining` meets the mean of `need`."""
+        left = self.panel.mean(remaining).clip(min=1e-4 * self.guide.raster.coat)
+        overrun = OVERRUN * self.guide.stride * self.guide.volume / self.panel.area
+        return ((self.panel.mean(need) + overrun) / left).clip(0.0, THICKENING[1])
+
+    def situation(self, position: Array, velocity: Array, unseen: Array = 0.0) -> Situation:
+        """`unseen` is the deposit at nominal flow since the last period that was absorbed."""
+        state, memory = self.state, self.memory
+        shape, flow = memory.goal.shape, state.flow
+        estimate = state.estimate.reshape(shape) + flow[:, None, None] * unseen
+        variance = state.variance.reshape(shape) + state.flow_variance[:, None, None] * unseen**2
+        late = self.arm.lateness * self.cell.control.period
+        onward = self.panel.fenced(position + late * self.arm.effort)
+        volume = flow[:, None] * late * self.cell.spray.placed_flow
+        coming = self.panel.deposit(0.5 * (position + onward)[:, None], volume)
+        need = memory.goal - estimate - coming
+        remaining = self.remaining()
+        thickening = self.thickening(need, remaining) * (self.method.course != "free")
+        return Situation(
+            position=onward,
+            velocity=velocity,
+            aim=self.footprint.offset(state.shape),
+            estimate=estimate,
+            deviation=variance**0.5,
+            coming=coming,
+            need=need,
+            remaining=remaining * thickening[:, None, None],
+            frames=memory.frames,
+            flow=flow.clip(min=self.least_flow),
+            flow_deviation=state.flow_variance**0.5,
+            thickening=thickening,
+            progress=memory.progress,
+            visibility=memory.visibility,
+        )
+
+    def course(self, now: Situation) -> Course:
+        if self.method.course == "free":
+            return self._free_course(now)
+        xp, cell, guide = self.panel.xp, self.cell, self.guide
+        thickening = xp.where(now.progress < guide.end, now.thickening, 0.0).clip(*THICKENING)
+        pace = xp.ones_like(now.flow) if self.method.course == "blind" else now.flow / thickening
+        stride = pace[:, None] * guide.stride
+        aims = self.method.course != "blind"
+        gain, offset = self.arm.correction()
+        course = Course(
+            position=now.position,
+            heading=guide.heading(now.progress),
+            stride=stride,
+            shift_unit=xp.full_like(stride, SHIFT_UNIT * cell.spray.sigma),
+            ahead=guide.points(now.progress[:, None] + self._samples) - now.aim[:, None] * aims,
+            gain=gain,
+            offset=offset,
+        )
+        return self.planner(now, course) if self.planner else course
+
+    def _free_course(self, now: Situation) -> Course:
+        """No course at all: the action is the velocity, and a unit of it half the top speed."""
+        xp, cell, velocity = self.panel.xp, self.cell, now.velocity
+        along_x = (abs(velocity[:, 0]) >= abs(velocity[:, 1]))[:, None, None]
+        axes = xp.where(along_x, self._axes, 1 - self._axes)
+        heading = xp.where(velocity[:, None] < 0, -axes, axes)
+        unit = 0.5 * cell.nozzle.max_speed * cell.control.period / RETURN_GAIN
+        return Course.straight(now.position, heading, 0 * velocity, unit)
+
+    def _goal(self, scan: Array, substrate: Array) -> Array:
+        """Nothing can be taken away, so what already stands above the goal is left out of it."""
+        return self.panel.xp.maximum(goal_surface(self.cell, substrate), scan)
+
+    def _new_memory(self, scan: Array, goal: Array) -> Memory:
+        xp, target = self.panel.xp, self.cell.surface.target_thickness
+        return Memory(
+            goal=goal,
+            floor=xp.minimum(scan, goal - target) - target,
+            progress=xp.zeros_like(scan[:, 0, 0]),
+            remaining=self.guide.total + 0 * scan[:, None],
+            frames=xp.stack([scan] * FRAMES, 1),
+            visibility=xp.full_like(scan, 0.1),
+        )
+
+
+def _flat(maps: Array) -> Array:
+    return maps.reshape(len(maps), -1)

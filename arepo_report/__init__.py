@@ -1,0 +1,1 @@
+"""A job's report: its figures, its page and its exports."""

@@ -1,0 +1,173 @@
+"""Algorithm 1's loop, with its logs and checkpoints."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from arepo_core.errors import InputError, check_seed
+from arepo_core.learning.learner import Hyperparameters
+from arepo_core.methods import method_named
+from arepo_core.planning.raster import check_sprayable
+from arepo_core.policy.model import Card, Model
+from arepo_core.storage.user_files import shipped
+from arepo_core.workcell import Workcell
+from arepo_sim.plant import Plant
+from arepo_sim.simulator import Simulator
+from arepo_sim.training.curriculum import training_scenarios
+from arepo_sim.training.distiller import Distiller, check_teacher
+from arepo_sim.training.image_trainer import ImageTrainer
+from arepo_sim.training.run_folder import Checkpoint, claim
+from arepo_sim.training.run_log import RunLog
+from arepo_sim.training.team import Team, join_team
+from arepo_sim.training.trainer import Trainer
+
+DEFAULT_STEPS = 600_000  # per agent
+BATCH_CELLS = {"cpu": 96 * 1024, "cuda": 1024 * 1024}  # of one agent's jobs, in all processes
+MAX_JOBS, MIN_ROLLOUT = 4096, 512  # per agent
+
+
+@dataclass(frozen=True)
+class Progress:
+    steps: int  # per agent, so far
+    total: int
+    rrms_mm: list[float]  # per agent, over its latest jobs; NaN until one has ended
+    saved: bool  # the folder holds this step
+
+
+@dataclass(frozen=True)
+class Run:
+    """What to train. A field left None is the checkpoint's if `out` has one, else the default."""
+
+    out: Path
+    cell: Workcell | None = None
+    method: str | None = None
+    steps: int | None = None  # per agent, counting those already made
+    seed: int | None = None
+    device: str = "cpu"
+    jobs: int | None = None  # per agent and process; by default as many as suit the device
+    command: str = ""  # noted in the model
+    plant: Callable[[Card], Plant] | None = None  # in place of the built-in simulator
+    teacher: Model | None = None  # to start from and be distilled, in place of learning by reward
+
+    def iterations(self) -> Generator[Progress, None, None]:
+        """Train, reporting each iteration once the next is under way. Closing it is safe."""
+        with join_team(self.device) as team, ExitStack() as folder:
+            checkpoint = None
+            if team.rank == 0:
+                if not self.out.exists():
+                    self._card(None)  # a refusal then leaves no empty folder behind
+                folder.enter_context(claim(self.out))
+                checkpoint = Checkpoint.load(self.out) or Checkpoint.begin(
+                    self._card(None), self.teacher
+                )
+                checkpoint.card = self._card(checkpoint.card)
+            checkpoint = _shared(team, checkpoint)
+            if checkpoint.card.steps < checkpoint.card.planned_steps:
+                yield from self._learn(team, checkpoint)
+            elif team.rank == 0:
+                checkpoint.save(self.out)
+
+    def _card(self, begun: Card | None) -> Card:
+        if self.steps is not None and self.steps < 1:
+            raise InputError(f"steps must be 1 or more; got {self.steps}")
+        teacher = self.teacher.card if self.teacher else None
+        if begun is None:
+            method = method_named(self.method or (teacher.method if teacher else "arepo"))
+            if not method.agents:
+                raise InputError(f"{method.name} has no agents, so it needs no training")
+            cell = self.cell or (teacher.workcell if teacher else None)
+            cell = cell or Workcell.load(shipped("config/panel.yaml"))
+            check_sprayable(cell)
+            if self.teacher:
+                check_teacher(self.teacher, method, cell)
+            return Card(
+                method=method.name,
+                steps=0,
+                planned_steps=self.steps or DEFAULT_STEPS,
+                seed=check_seed(self.seed or 0),
+                command=self.command,
+                workcell=cell,
+                teacher=teacher,
+            )
+        asked = {
+            "workcell": self.cell,
+            "method": self.method,
+            "seed": self.seed,
+            "teacher": teacher,
+        }
+        for name, given in asked.items():
+            if given is not None and given != getattr(begun, name):
+                raise InputError(f"{self.out} holds a run with another {name}; choose a new folder")
+        return begun.model_copy(update={"planned_steps": self.steps or begun.planned_steps})
+
+    def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer | ImageTrainer | Distiller:
+        card, method = checkpoint.card, method_named(checkpoint.card.method)
+        plant = self.plant(card) if self.plant else self._simulator(team, card)
+        jobs, settings = plant.jobs // method.agents, Hyperparameters()
+        horizon = max(settings.horizon, math.ceil(min(MIN_ROLLOUT, card.planned_steps) / jobs))
+        settings = replace(settings, jobs=jobs, horizon=horizon)
+        trainer: Trainer | ImageTrainer | Distiller
+        if not card.teacher:
+            kind = ImageTrainer if method.image_learner else Trainer
+            trainer = kind(plant, method, settings, card.seed)
+        elif isinstance(plant, Simulator):
+            trainer = Distiller(plant, Model(card.teacher, checkpoint.weights("teacher")), settings)
+        else:
+            raise InputError("a run with a teacher needs the built-in simulator")
+        if card.steps:
+            trainer.restore(checkpoint.state)
+        return trainer
+
+    def _simulator(self, team: Team, card: Card) -> Simulator:
+        budget = BATCH_CELLS[team.device.partition(":")[0]] // team.size
+        suited = min(max(budget // math.prod(card.workcell.surface.shape), 1), MAX_JOBS)
+        jobs = suited if self.jobs is None else self.jobs
+        if not 1 <= jobs <= MAX_JOBS:
+            raise InputError(f"jobs must be from 1 to {MAX_JOBS}; got {jobs}")
+        method, seed = method_named(card.method), training_seed(card, team.rank)
+        scenarios = training_scenarios(method, jobs, card.seed + (team.rank << 31))
+        return Simulator(card.workcell, scenarios, seed=seed, device=team.device)
+
+    def _learn(self, team: Team, checkpoint: Checkpoint) -> Iterator[Progress]:
+        trainer = self._trainer(team, checkpoint)
+        done, total = checkpoint.card.steps, checkpoint.card.planned_steps
+        stride = trainer.settings.jobs * trainer.settings.horizon * team.size
+        progress = Progress(done, total, [math.nan] * trainer.method.agents, saved=False)
+        with RunLog(self.out, checkpoint) if team.rank == 0 else nullcontext() as log:
+            while done < total:
+                pending = trainer.iterate(done // stride, done / total)
+                trainer.agree(team)
+                yield progress
+                figures = {name: values.tolist() for name, values in pending.items()}
+                if not math.isfinite(sum(sum(figures[k]) for k in figures if k.endswith("_loss"))):
+                    raise InputError(f"training diverged; {self.out} keeps its last checkpoint")
+                done += stride
+                saved = log is not None and log.note(done, figures, trainer.state)
+                progress = Progress(done, total, figures["rrms_mm"], saved)
+        yield progress
+
+
+def _shared(team: Team, checkpoint: Checkpoint | None) -> Checkpoint:
+    """The leader's checkpoint. The other processes may be on hosts that lack its folder."""
+    card = team.share(checkpoint.card.model_dump_json().encode() if checkpoint else b"")
+    state = team.share(safetensors.torch.save(checkpoint.state) if checkpoint else b"")
+    return checkpoint or Checkpoint(Card.model_validate_json(card), safetensors.torch.load(state))
+
+
+def training_seed(card: Card, rank: int = 0) -> int:
+    """Above every seed that `check_seed` allows, so that evaluation never meets a training job."""
+    return (1 << 31) + (card.seed * 1_000_003 + card.steps + rank * 7_919_003) % (1 << 31)
+
+
+def train(*fields: Any, report: Callable[[Progress], None] = lambda _: None, **named: Any) -> Model:
+    """Carry out the `Run` that these arguments make, calling `report` after every iteration."""
+    run = Run(*fields, **named)
+    with closing(run.iterations()) as iterations:
+        for progress in iterations:
+            report(progress)
+    return Model.load(run.out)

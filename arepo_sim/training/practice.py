@@ -1,0 +1,92 @@
+"""The jobs that agents learn on: begun anew as they end, scored, and with waste at its price."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from arepo_core.methods import Method
+from arepo_sim.plant import Plant
+from arepo_sim.task import Task, price_scale
+
+HISTORY, RECENT = 14, 8  # a short filter trains agents as well as the full one, in far less time
+WASTE_ALLOWANCE = 1.0  # percent beyond the guide's own
+WASTE_PRICES = (0.04, 0.2)
+PRICE_RATE = 0.01  # per review
+
+
+class Practice:
+    """`plant` holds as many jobs for each agent, agent by agent."""
+
+    def __init__(self, plant: Plant, method: Method, full_filter: bool = False) -> None:
+        self.method, full, device = method, method.estimator, plant.device
+        history, recent = min(full.history, HISTORY), min(full.recent, RECENT)
+        brief = replace(full, history=history, recent=recent, shape_deviation=0)
+        self.task = Task(plant, method if full_filter else replace(method, estimator=brief))
+        # Cut the first jobs short at random, so that a rollout holds every stage of a job.
+        guide, jobs = self.task.lockstep.steering.guide, plant.jobs
+        lives = torch.rand(jobs, generator=plant.generator, device=device)
+        self._steps_left = (lives * guide.end / guide.stride).masked_fill(
+            lives < 1 / jobs, torch.inf
+        )
+        self._results = torch.full((2, jobs), torch.nan, device=device)
+        volumes = (
+            guide.end * guide.volume / (plant.panel.area * plant.cell.surface.target_thickness)
+        )
+        self._allowed_waste = 100 * (volumes / (1 - plant.cell.spray.rebound) - 1) + WASTE_ALLOWANCE
+        self._prices = WASTE_PRICES[0], WASTE_PRICES[1] * price_scale(method)
+
+    def by_agent(self, values: Tensor) -> Tensor:
+        return values.unflatten(0, (self.method.agents, -1))
+
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[jobs] the reward, whether the job was running, and whether it has a future value.
+
+        A job that is cut off has one, or spraying beside the surface would be a way out of it.
+        """
+        plant = self.task.plant
+        running = ~plant.finished
+        reward = self.task.step(action)
+        self._results = torch.where(running & plant.finished, self._score(), self._results)
+        return reward * running, running, running & ~plant.reached
+
+    def renew(self, steps: int) -> Tensor:
+        """Restart the jobs that are over, `steps` after the last call. Returns which [jobs]."""
+        steps_left = self._steps_left - steps
+        over = self.task.plant.finished | (steps_left <= 0)
+        self._steps_left = steps_left.masked_fill(over, torch.inf)
+        self.task.restart(over)
+        return over
+
+    def review(self) -> dict[str, Tensor]:
+        """Figures [agents]. Each agent's price of waste moves to keep it within the allowance."""
+        rrms, waste = (self.by_agent(result) for result in self._results)
+        too_much = (waste - self._allowed_waste).clip(-2, 2).nanmean(1).nan_to_num()
+        price = self.by_agent(self.task.waste_price)
+        price.mul_(torch.exp(PRICE_RATE * too_much)[:, None]).clip_(*self._prices)
+        return {
+            "rrms_mm": rrms.log().nanmean(1).exp(),
+            "waste_percent": waste.nanmean(1),
+            "waste_price": price[:, 0],
+        }
+
+    def holders(self) -> list[object]:
+        """The objects whose tensors a step replaces."""
+        lockstep, world = self.task.lockstep, self.task.plant.world
+        tracked = lockstep.steering.state, lockstep.steering.memory, lockstep.steering.arm
+        return [self, world, lockstep, lockstep.now, lockstep.course, *tracked]
+
+    def state(self) -> dict[str, Tensor]:
+        """The jobs in flight are not kept."""
+        return {"waste_price": self.by_agent(self.task.waste_price)[:, :1].clone()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.by_agent(self.task.waste_price).copy_(state["waste_price"])
+
+    def _score(self) -> Tensor:
+        """[2, jobs]: the roughness in mm, and the waste in percent."""
+        plant = self.task.plant
+        panel, target, error = plant.panel, plant.cell.surface.target_thickness, plant.error
+        useful = panel.mean(plant.surface - plant.world.substrate - error.clip(min=0))
+        waste = (plant.sprayed / panel.area - useful) / target
+        return torch.stack([1e3 * panel.roughness(error), 100 * waste])
