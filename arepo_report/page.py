@@ -10,7 +10,7 @@ import jinja2
 from PIL import Image
 
 from arepo_core.policy.model import replace_file
-from arepo_report import charts, exports
+from arepo_report import charts, exports, words
 from arepo_report.figures import BASES, FIGURES, SPOT_KEYS, as_built
 from arepo_report.folder import PAGE
 from arepo_report.frames import choose_moments, draw_as_built, draw_frames
