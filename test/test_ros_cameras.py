@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from arepo.msg import Truth
+from arepo_ros.messages import to_floats, to_header
 from camera_drivers import (
     ATTITUDE,
     BEST_EFFORT,
@@ -26,7 +27,6 @@ from arepo_core import Controller, InputError, Workcell
 from arepo_core.geometry.frames import FrameTree
 from arepo_ros import images
 from arepo_ros.camera_feed import CameraFeed
-from arepo_ros.messages import to_floats, to_header
 from arepo_ros.nodes import perception, sim_camera
 from arepo_ros.transforms import add_transforms
 

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from arepo_ros.graph import demo_graph, real_graph, training_graph
 from plant import WORKCELL
 
 from arepo_cli.main import main
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import shipped
-from arepo_ros.graph import demo_graph, real_graph, training_graph
 
 ROOT = Path(__file__).resolve().parents[1]
 PANEL = shipped("config/panel.yaml")

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 import torch
 from arepo.msg import StepCommand, StepResult
+from arepo_ros.graph import training_graph
+from arepo_ros.training import with_source
 from domains import own_ros
 from plant import WORKCELL, Peer
 
 from arepo_core import InputError, Workcell
 from arepo_core.policy.model import Model
-from arepo_ros.graph import training_graph
 from arepo_ros.lockstep import Link, TopicPlant
 from arepo_ros.network import SIM_NAMESPACE
 from arepo_ros.nodes import trainer, training_sim
-from arepo_ros.training import with_source
 
 EXAMPLE = Path(__file__).parents[1] / "examples/own_simulator.py"
 OwnSimulator = runpy.run_path(str(EXAMPLE))["OwnSimulator"]

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from arepo_ros.messages import to_header
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
 
 from arepo_core import InputError, Workcell
 from arepo_core.storage.user_files import shipped
 from arepo_ros import images
-from arepo_ros.messages import to_header
 from arepo_ros.pairing import StereoPairs
 from arepo_ros.poses import PoseReader
 

@@ -2,10 +2,11 @@
 
 import signal
 
-from arepo_core.storage.user_files import shipped
 from arepo_ros.graph import Graph, NodeSpec
 from arepo_ros.launcher import Launcher
 from arepo_ros.process import StopRequest
+
+from arepo_core.storage.user_files import shipped
 
 PANEL = shipped("config/panel.yaml")
 

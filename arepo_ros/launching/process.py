@@ -62,7 +62,7 @@ def ros_context(arguments: list[str] | None = None, domain: int | None = None) -
 
 
 def run_node(executable: str) -> int:
-    """Spin the class `Node` of arepo_ros.nodes.<executable>, and return the exit code."""
+    """Spin the node of arepo_ros.nodes.<executable>, and return the exit code."""
     try:
         _spin(executable, StopRequest())
     except InputError as error:
@@ -84,7 +84,8 @@ def _spin(executable: str, stop: StopRequest) -> None:
     gc.disable()  # imports leave next to no garbage
     from rclpy.executors import SingleThreadedExecutor
 
-    create_node = import_module(f"arepo_ros.nodes.{executable}").Node
+    module = import_module(f"arepo_ros.nodes.{executable}")
+    create_node = getattr(module, f"{executable.title().replace('_', '')}Node")
     with ros_context():
         node = create_node()
         executor = SingleThreadedExecutor()

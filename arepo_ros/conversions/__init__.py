@@ -1,0 +1,1 @@
+"""Between ROS messages and the plain values of arepo_core. Nothing here subscribes or publishes."""
