@@ -10,6 +10,7 @@ from arepo.msg import StepCommand, StepResult
 from torch import Tensor
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import outside
 from arepo_core.workcell import Workcell
 from arepo_ros import messages
 from arepo_ros.topics import Topic
@@ -99,8 +100,8 @@ class TopicPlant(Plant):
 
     def look(self) -> Tensor:
         heights = self._read("heightmap", *self.cell.surface.shape, gaps=True)
-        lowest, highest = self.cell.height_range  # as on the robot
-        return heights.masked_fill((heights < lowest) | (heights > highest), torch.nan)
+        # As on the robot, what cannot be surface is unseen.
+        return heights.masked_fill(outside(heights, self.cell.height_range), torch.nan)
 
     def metered_flow(self) -> Tensor:
         if not self._result.flow:

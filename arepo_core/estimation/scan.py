@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import outside
 from arepo_core.workcell import Workcell
 
 SCAN_NOISE = 1 / 3  # of one frame's: a scan is a few clear frames averaged
@@ -27,7 +28,7 @@ def complete_scan(cell: Workcell, scan: ArrayLike) -> tuple[NDArray, NDArray]:
     """Heights and variances [rows, columns], with gaps filled from the cells around them."""
     heights, (lowest, highest) = as_heightmap(cell, scan), cell.height_range
     finite = np.isfinite(heights) & cell.surface.mask
-    seen = finite & (heights >= lowest) & (heights <= highest)
+    seen = finite & ~outside(heights, cell.height_range)
     if not finite.any():
         raise InputError("the scan shows nothing of the surface")
     if seen.sum() < 0.5 * finite.sum():

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import HeightRange
 from arepo_core.perception.alignment import Region
 from arepo_core.perception.camera import Calibration, CameraPose, Floats, View
 from arepo_core.perception.lens import raw_rays
@@ -12,7 +13,6 @@ from arepo_core.perception.patches import (
     MAX_SLOPE,
     Heightmap,
     PatchGrid,
-    Range,
     Search,
     usual_heights,
 )
@@ -33,7 +33,7 @@ class DepthMapper:
         calibration.check_lens(cell.camera.rectified)
         self.view = View(calibration, pose)
         self.grid = PatchGrid(cell, self.view, *PATCH_SIDES)
-        self._crops: dict[Range, tuple[Region, Floats]] = {}
+        self._crops: dict[HeightRange, tuple[Region, Floats]] = {}
         self.pose = pose
         # In patches along x and y, and in metres along z.
         self.units = np.append(self.grid.pitch, 1)
@@ -104,7 +104,7 @@ class DepthMapper:
         )
         planes[patches[good]] = fitted[good]
 
-    def _crop(self, heights: Range) -> tuple[Region, Floats]:
+    def _crop(self, heights: HeightRange) -> tuple[Region, Floats]:
         """The part of the image that can show the surface at `heights`, and its rays [3, n]."""
         if heights not in self._crops:
             if lens := self.calibration.lens:
@@ -119,7 +119,7 @@ class DepthMapper:
             self._crops[heights] = region, np.ascontiguousarray((rays / self.units).T, np.float32)
         return self._crops[heights]
 
-    def _region_of(self, rays: Floats, heights: Range) -> Region:
+    def _region_of(self, rays: Floats, heights: HeightRange) -> Region:
         """The rows and columns whose `rays` [height, width, 3] can meet the surface."""
         position, surface = self.view.position, self.cell.surface
         per_drop = rays[..., :2] / np.maximum(-rays[..., 2:], 1e-6)

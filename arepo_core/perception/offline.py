@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import outside
 from arepo_core.perception.border import Mapper
 from arepo_core.perception.camera import Calibration, CameraPose
 from arepo_core.perception.depth import DepthMapper
@@ -54,8 +55,8 @@ def map_depth_file(cell: Workcell, depth: Path, info: Path) -> tuple[Heightmap, 
 def _outside(mapper: Mapper, heights: Heightmap, *images: np.ndarray) -> int:
     grid = mapper.grid
     planes = mapper.planes(Search(wide=grid.reach), *mapper.prepare(*images))
-    everything, (low, high) = grid.heightmap(planes, grid.reach), grid.height_range
-    return int((np.isnan(heights) & ((everything < low) | (everything > high))).sum())
+    everything = grid.heightmap(planes, grid.reach)
+    return int((np.isnan(heights) & outside(everything, grid.height_range)).sum())
 
 
 def _timed(mapper: Mapper, *images: np.ndarray) -> tuple[Heightmap, float]:

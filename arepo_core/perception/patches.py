@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import HeightRange, outside, within
 from arepo_core.perception.camera import Floats, View
 from arepo_core.perception.islands import floating_islands
 from arepo_core.workcell import Workcell
 
 Heightmap = NDArray[np.float32]
-Range = tuple[float, float]  # m, the lowest and the highest z
 
 MAX_SLOPE = 5.0  # a steeper plane is a wall, which has no one height
 MAX_PATCHES = 1_000_000
@@ -24,17 +24,13 @@ class Search(NamedTuple):
     """Where to look for the patches that are not at the usual heights."""
 
     expected: Floats | None = None  # [n] m; within a band of these, unless NaN
-    wide: Range | None = None  # and then anywhere in here
+    wide: HeightRange | None = None  # and then anywhere in here
 
 
-def usual_heights(cell: Workcell) -> Range:
+def usual_heights(cell: Workcell) -> HeightRange:
     """Those that are searched first: `camera.height_range`, or else a band around the target."""
     target = cell.surface.target_thickness
     return cell.camera.height_range or ((1 - BAND) * target, (1 + BAND) * target)
-
-
-def within(heights: Heightmap, limits: Range) -> Heightmap:
-    return np.where((heights >= limits[0]) & (heights <= limits[1]), heights, np.float32(np.nan))
 
 
 class PatchGrid:
@@ -92,7 +88,7 @@ class PatchGrid:
             "(the optical frame has x right, y down and z forward)"
         )
 
-    def image_region(self, heights: Range, margin: int) -> tuple[slice, slice]:
+    def image_region(self, heights: HeightRange, margin: int) -> tuple[slice, slice]:
         """The rows and columns of the image in which the surface can appear at `heights`."""
         surface, (width, height) = self.cell.surface, self.view.size
         corners = np.meshgrid([0, surface.width], [0, surface.height], heights)
@@ -117,18 +113,18 @@ class PatchGrid:
         return (np.nansum(beside, 0) / np.where(count, count, np.nan)).reshape(-1, 3)
 
     def heightmap(
-        self, planes: Floats, limits: Range, solid: NDArray[np.bool_] | None = None
+        self, planes: Floats, limits: HeightRange, solid: NDArray[np.bool_] | None = None
     ) -> Heightmap:
         """Heights of the cells, from planes [n, 3] that are NaN where nothing was measured.
 
         Heights outside `limits` are unseen. Patches that are `solid` [n] are known not to be dust.
         """
         planes = planes.astype(np.float32).reshape(*self.shape, 3)
-        planes[np.isnan(within(planes[..., 0], limits))] = np.nan
+        planes[np.isnan(planes[..., 0]) | outside(planes[..., 0], limits)] = np.nan
         planes[floating_islands(planes, self.pitch, self.cell, solid)] = np.nan
         for axis in (0, 1):
             planes = self._resample(planes.swapaxes(0, axis), axis).swapaxes(0, axis)
-        return within(np.ascontiguousarray(planes[..., 0], np.float32), limits)
+        return within(np.ascontiguousarray(planes[..., 0]), limits)
 
     def _resample(self, planes: Floats, axis: int) -> Floats:
         """Planes of the cells from those of the patches, along the array's first dimension."""

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
+from arepo_core.geometry.height_range import HeightRange
 from arepo_core.perception.alignment import Images, WindowAligner
 from arepo_core.perception.camera import Calibration, CameraPose, Floats, View, stereo_baseline
 from arepo_core.perception.denoising import denoise
-from arepo_core.perception.patches import MAX_SLOPE, Heightmap, PatchGrid, Range, Search
+from arepo_core.perception.patches import MAX_SLOPE, Heightmap, PatchGrid, Search
 from arepo_core.perception.rectification import Rectifier
 from arepo_core.perception.relief import ReliefAligner
 from arepo_core.perception.repetition import repeats
@@ -66,7 +67,7 @@ class StereoMapper:
         self.wide_aligner = WindowAligner(16)
         self.row_shift: RowShift | None = None  # what `prepare` undoes
         self._rows_known = False
-        self._spans: dict[Range, Span] = {}
+        self._spans: dict[HeightRange, Span] = {}
         self._span(self.grid.usual)
 
     def __call__(self, left_image: NDArray[np.uint8], right_image: NDArray[np.uint8]) -> Heightmap:
@@ -139,10 +140,10 @@ class StereoMapper:
         if search.wide and np.isnan(planes[:, 0]).any():
             yield self._span(search.wide).sweep
 
-    def _sweep(self, heights: Range | Floats) -> HeightSweep:
+    def _sweep(self, heights: HeightRange | Floats) -> HeightSweep:
         return HeightSweep(self.grid, self.focal_baseline, self.centre_offset, heights)
 
-    def _span(self, heights: Range) -> Span:
+    def _span(self, heights: HeightRange) -> Span:
         if heights not in self._spans:
             sweep = self._sweep(heights)
             if not sweep.in_view.any():

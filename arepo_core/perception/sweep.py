@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from arepo_core.geometry.height_range import HeightRange
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.patches import PatchGrid, Range
+from arepo_core.perception.patches import PatchGrid
 
 TILE = 4  # px of the half-size image; correlations are kept once per tile
 WINDOW = 2  # tiles a side in one correlation
@@ -26,7 +27,7 @@ class HeightSweep:
         grid: PatchGrid,
         focal_baseline: float,
         centre_offset: float,
-        heights: Range | Floats,
+        heights: HeightRange | Floats,
     ) -> None:
         """Disparity in px is `focal_baseline` / depth + `centre_offset`.
 

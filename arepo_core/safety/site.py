@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.arrays import Vector
+from arepo_core.geometry.height_range import outside
 from arepo_core.geometry.places import PATCH_CELLS, centre, distances, groups, patches, place
 from arepo_core.safety.limits import STANDOFF_LIMIT
 from arepo_core.spray.metrics import goal_surface
@@ -99,11 +100,12 @@ def _object(cell: Workcell, scan: NDArray) -> str:
 def _range(cell: Workcell, scan: NDArray) -> str:
     lowest, highest = cell.height_range
     # The camera must be able to follow the layer, too.
-    outside = (scan < lowest) | (np.maximum(goal_surface(cell, scan), scan) > highest)
-    if not (outside := patches(cell, outside, PATCH_CELLS)).any():
+    finished = np.maximum(goal_surface(cell, scan), scan)
+    lost = outside(scan, cell.height_range) | outside(finished, cell.height_range)
+    if not (lost := patches(cell, lost, PATCH_CELLS)).any():
         return ""
     return (
-        f"the surface lies at {1e3 * np.median(scan[outside]):.0f} mm around "
-        f"{place(cell, centre(outside))}, so that the job would leave camera.height_range, "
+        f"the surface lies at {1e3 * np.median(scan[lost]):.0f} mm around "
+        f"{place(cell, centre(lost))}, so that the job would leave camera.height_range, "
         f"{lowest:g} to {highest:g} m; widen that, or check that heights are metres above z = 0"
     )
