@@ -33,12 +33,11 @@ def demo(
         record_images: Also record the rendered images.
         json: Print the figures as one JSON object.
     """
-    from arepo_ros.demo import run_demo
-    from arepo_ros.graph import demo_graph
-
     from arepo_core.storage.user_files import shipped
     from arepo_report.folder import begin_report
     from arepo_ros.bags.recorder_graph import with_recorder
+    from arepo_ros.launching.demo import run_demo
+    from arepo_ros.launching.graph import demo_graph
 
     workcell = workcell or shipped("config/panel.yaml")
     graph = demo_graph(workcell, model, seed, substrate, mishap)

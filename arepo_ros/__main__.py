@@ -2,6 +2,6 @@
 
 import sys
 
-from arepo_ros.process import run_node
+from arepo_ros.launching.process import run_node
 
 sys.exit(run_node(sys.argv[1]))

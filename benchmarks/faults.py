@@ -23,12 +23,12 @@ from typing import Any
 import numpy as np
 import tyro
 from arepo.msg import Status
-from arepo_ros.graph import MAX_RESTARTS
 from rig import Rig, SetUp, cell, private_network, running_rig
 from scipy.spatial.transform import Rotation
 from std_msgs.msg import Float64
 
 from arepo_core.safety.limits import TICK
+from arepo_ros.launching.graph import MAX_RESTARTS
 
 POSE_LIMIT, CAMERA_LIMIT, DECISION_LIMIT, EXIT_LIMIT, STALL_LIMIT = 0.3, 2.0, 0.75, 0.3, 0.35  # s
 # From the injection. Material shows only once the plume has moved on, and its frame has come.

@@ -26,8 +26,9 @@ from arepo_core.policy.agent import Agent
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import Model
 from arepo_core.steering.clocked import ClockedSteering
-from arepo_ros import images, messages, topics
-from arepo_ros.camera_feed import camera_streams
+from arepo_ros import topics
+from arepo_ros.connections.camera_feed import camera_streams
+from arepo_ros.conversions import images, messages
 from arepo_sim.rendering import Renderer
 
 HOPS = 5  # camera, estimator, agent, arbiter, nozzle controller, arm

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from arepo_ros.graph import Graph
-from arepo_ros.launch_actions import describe, optional_path
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
 from arepo_ros.bags.player_graph import replay_graph
+from arepo_ros.launching.graph import Graph
+from arepo_ros.launching.launch_actions import describe, optional_path
 
 
 def build(values: dict[str, str]) -> Graph:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from arepo_ros.graph import Graph, training_graph
-from arepo_ros.launch_actions import describe
-from arepo_ros.training import SIMULATORS, SOURCES, with_source
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
 from arepo_core.storage.user_files import shipped
+from arepo_ros.launching.graph import Graph, training_graph
+from arepo_ros.launching.launch_actions import describe
+from arepo_ros.launching.training import SIMULATORS, SOURCES, with_source
 
 
 def build(values: dict[str, str]) -> Graph:

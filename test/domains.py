@@ -3,7 +3,7 @@
 import itertools
 import os
 
-from arepo_ros.process import ros_context
+from arepo_ros.launching.process import ros_context
 
 FIRST, COUNT = 215, 18  # above Linux's ephemeral ports, and apart from `quiet_domain`
 _turns = itertools.count(os.getpid())

@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 from arepo.msg import Status, SurfaceEstimate
-from arepo_ros.launcher import Launcher
 from bag_making import messages_of, refusal, replay, write_bag, write_workcell
 from painting import Painting
 from plant import AREPO, WORKCELL, Peer, Plant, node_process, ros, running
@@ -20,6 +19,7 @@ from arepo_core import Workcell
 from arepo_ros.bags.player_graph import replay_graph
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.simulated import write_simulated_bag
+from arepo_ros.launching.launcher import Launcher
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -5,7 +5,6 @@ import os
 import numpy as np
 import pytest
 from arepo.msg import Truth
-from arepo_ros.messages import to_floats, to_header
 from camera_drivers import (
     ATTITUDE,
     BEST_EFFORT,
@@ -25,10 +24,11 @@ from tf2_msgs.msg import TFMessage
 
 from arepo_core import Controller, InputError, Workcell
 from arepo_core.geometry.frames import FrameTree
-from arepo_ros import images
-from arepo_ros.camera_feed import CameraFeed
+from arepo_ros.connections.camera_feed import CameraFeed
+from arepo_ros.connections.transforms import add_transforms
+from arepo_ros.conversions import images
+from arepo_ros.conversions.messages import to_floats, to_header
 from arepo_ros.nodes import perception, sim_camera
-from arepo_ros.transforms import add_transforms
 
 
 def check(heights, cell, lift=0.0):
@@ -74,7 +74,7 @@ def test_the_node_maps_a_wall_with_the_manuals_settings(tmp_path, driver, camera
         peer, heard = Peer("/arepo"), []
         driver.start(peer, camera_input)
         peer.create_subscription(Image, "heightmap", heard.append, 1)
-        node = perception.Node()
+        node = perception.PerceptionNode()
         peer.spinner.add_node(node)
         peer.wait_for(lambda: heard)
     check(images.read_heightmap(heard[0], node.cell), node.cell)
@@ -192,7 +192,7 @@ def test_the_node_says_when_its_camera_cannot_be_trusted(tmp_path, cause):
     workcell = REALSENSE.workcell(tmp_path, "depth")
     workcell.write_text(workcell.read_text() + "  max_drift: 0.002\n")
     with own_ros("__ns:=/arepo", workcell=workcell):
-        peer, said, node = Peer("/arepo"), [], perception.Node()
+        peer, said, node = Peer("/arepo"), [], perception.PerceptionNode()
         peer.create_subscription(String, "camera/fault", lambda it: said.append(it.data), 10)
         peer.spinner.add_node(node)
         node.feed.add_info(0, REALSENSE.info("depth"))
@@ -214,10 +214,10 @@ def test_the_node_says_when_its_camera_cannot_be_trusted(tmp_path, cause):
 def test_a_simulated_camera_places_itself_and_keeps_off_the_real_topics(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "nice", lambda _: 0)  # the nodes share the tests' process
     with own_ros("__ns:=/arepo_sim", workcell=OAK.workcell(tmp_path, "stereo")):
-        peer, heard, node = Peer("/arepo_sim"), [], perception.Node()
+        peer, heard, node = Peer("/arepo_sim"), [], perception.PerceptionNode()
         peer.create_subscription(Image, "heightmap", heard.append, 1)
         peer.spinner.add_node(node)
-        peer.spinner.add_node(sim_camera.Node())
+        peer.spinner.add_node(sim_camera.SimCameraNode())
         heights = to_floats(true_heights(node.cell))
         truth_out = peer.create_publisher(Truth, "sim/truth", 1)
 

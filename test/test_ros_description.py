@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from arepo_ros.graph import demo_graph, real_graph, training_graph
 from plant import WORKCELL
 
 from arepo_cli.main import main
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import shipped
+from arepo_ros.launching.graph import demo_graph, real_graph, training_graph
 
 ROOT = Path(__file__).resolve().parents[1]
 PANEL = shipped("config/panel.yaml")
@@ -87,7 +87,7 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, command, workcel
 
 
 def test_a_missing_dependency_gets_one_line(monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "arepo_ros.demo", raising=False)
+    monkeypatch.delitem(sys.modules, "arepo_ros.launching.demo", raising=False)
     monkeypatch.setitem(sys.modules, "rclpy", None)
     assert main(["demo"]) == 1
     (line,) = capsys.readouterr().err.splitlines()

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 from arepo.msg import StepCommand, StepResult
-from arepo_ros.graph import training_graph
-from arepo_ros.training import with_source
 from domains import own_ros
 from plant import WORKCELL, Peer
 
 from arepo_core import InputError, Workcell
 from arepo_core.policy.model import Model
-from arepo_ros.lockstep import Link, TopicPlant
+from arepo_ros.connections.lockstep import Link, TopicPlant
+from arepo_ros.launching.graph import training_graph
+from arepo_ros.launching.training import with_source
 from arepo_ros.network import SIM_NAMESPACE
 from arepo_ros.nodes import trainer, training_sim
 
@@ -36,7 +36,7 @@ def training(workcell, out):
     with own_ros(
         f"__ns:={SIM_NAMESPACE}", workcell=workcell, out=out, steps=40, jobs=2, topics=True
     ):
-        peer, node = Peer(SIM_NAMESPACE), trainer.Node()
+        peer, node = Peer(SIM_NAMESPACE), trainer.TrainerNode()
         peer.spinner.add_node(node)
         try:
             yield peer
@@ -62,7 +62,7 @@ def test_what_is_learnt_depends_on_the_simulator_and_not_on_timing(workcell, tmp
 
     first, _ = train(workcell, tmp_path / "first", own, greetings=0)
     second, commands = train(workcell, tmp_path / "second", own, greetings=2)
-    builtin, _ = train(workcell, tmp_path / "builtin", training_sim.Node, greetings=0)
+    builtin, _ = train(workcell, tmp_path / "builtin", training_sim.TrainingSimNode, greetings=0)
     assert all(np.array_equal(first[name], second[name]) for name in first)
     assert not all(np.array_equal(first[name], builtin[name]) for name in first)
     assert [command.step for command in commands] == list(range(1, len(commands) + 1))

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from arepo_ros.messages import to_header
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
 
 from arepo_core import InputError, Workcell
 from arepo_core.storage.user_files import shipped
-from arepo_ros import images
-from arepo_ros.pairing import StereoPairs
-from arepo_ros.poses import PoseReader
+from arepo_ros.connections.pairing import StereoPairs
+from arepo_ros.connections.poses import PoseReader
+from arepo_ros.conversions import images
+from arepo_ros.conversions.messages import to_header
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 

@@ -13,11 +13,12 @@ import numpy as np
 import plant as cell
 import pytest
 from arepo.msg import Decision, Status
-from arepo_ros.messages import read_time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import TwistStamped
 from plant import AREPO, WALL, Plant, alive, node_process, nodes_of, ros, running
 from scipy.spatial.transform import Rotation
+
+from arepo_ros.conversions.messages import read_time
 
 BENCHMARKS = Path(__file__).resolve().parents[1] / "benchmarks"
 

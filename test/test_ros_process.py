@@ -2,11 +2,10 @@
 
 import signal
 
-from arepo_ros.graph import Graph, NodeSpec
-from arepo_ros.launcher import Launcher
-from arepo_ros.process import StopRequest
-
 from arepo_core.storage.user_files import shipped
+from arepo_ros.launching.graph import Graph, NodeSpec
+from arepo_ros.launching.launcher import Launcher
+from arepo_ros.launching.process import StopRequest
 
 PANEL = shipped("config/panel.yaml")
 

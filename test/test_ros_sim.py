@@ -9,9 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from arepo.msg import Status
-from arepo_ros.graph import node_environment, real_graph, training_graph
-from arepo_ros.launcher import Launcher, command_line
-from arepo_ros.viz import POINT
 from PIL import Image as Picture
 from plant import TARGET, WORKCELL, Peer, arepo, ros, running
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
@@ -21,6 +18,9 @@ from visualization_msgs.msg import MarkerArray
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import read_yaml, shipped
 from arepo_ros import topics
+from arepo_ros.conversions.viz import POINT
+from arepo_ros.launching.graph import node_environment, real_graph, training_graph
+from arepo_ros.launching.launcher import Launcher, command_line
 from arepo_ros.network import SIM_NAMESPACE
 
 SAND = Path(__file__).resolve().parents[2] / "shared/data/sand_kinect/DEM1.npz"

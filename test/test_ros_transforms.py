@@ -6,7 +6,7 @@ from plant import Peer
 from scipy.spatial.transform import Rotation
 from tf2_msgs.msg import TFMessage
 
-from arepo_ros.transforms import listen_to_tf
+from arepo_ros.connections.transforms import listen_to_tf
 
 
 def test_a_static_frame_may_be_sent_anew_but_not_contradicted():

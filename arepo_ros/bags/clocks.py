@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from arepo_core.errors import InputError
 from arepo_core.safety.timeouts import CLOCK_SKEW
 from arepo_core.steering.clocked import MAX_FRAME_AGE
-from arepo_ros import messages
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.storage import Entry
+from arepo_ros.conversions import messages
 
 SAMPLE_INTERVAL = 0.1  # s
 USUAL = 5, 95  # percentiles of the delays; the others are hiccups

@@ -11,13 +11,14 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_report.record import Truth
-from arepo_ros import images, messages, topics
+from arepo_ros import topics
 from arepo_ros.bags import events
 from arepo_ros.bags.clocks import Clocks, arrival
 from arepo_ros.bags.contents import INTAKE
 from arepo_ros.bags.events import Event, Frame, Reader
 from arepo_ros.bags.journal import read_state
 from arepo_ros.bags.recording import Recording
+from arepo_ros.conversions import images, messages
 
 if TYPE_CHECKING:
     from arepo_ros.bags.geometry import Geometry

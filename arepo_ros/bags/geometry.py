@@ -8,13 +8,14 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import FrameTree
-from arepo_ros import messages, topics
+from arepo_ros import topics
 from arepo_ros.bags.contents import TF, TF_STATIC
 from arepo_ros.bags.events import Frame, Reader
 from arepo_ros.bags.recording import Recording
-from arepo_ros.camera_feed import CameraFeed
-from arepo_ros.pairing import TOLERANCE
-from arepo_ros.transforms import add_transforms
+from arepo_ros.connections.camera_feed import CameraFeed
+from arepo_ros.connections.pairing import TOLERANCE
+from arepo_ros.connections.transforms import add_transforms
+from arepo_ros.conversions import messages
 
 WAITING_IMAGES = 16  # of each side, for the recorded heightmap that was made of them
 

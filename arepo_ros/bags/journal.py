@@ -17,7 +17,7 @@ from arepo_core.job.states import Outlook, State
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.steering.clocked import Belief
 from arepo_core.workcell import Workcell
-from arepo_ros import messages
+from arepo_ros.conversions import messages
 
 
 class JournalledSession(Session):

@@ -10,7 +10,7 @@ from pathlib import Path
 from arepo_core.storage.user_files import user_path
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
-from arepo_ros.graph import Graph, NodeSpec, real_graph
+from arepo_ros.launching.graph import Graph, NodeSpec, real_graph
 
 REPLAY_NAMESPACE = "/arepo_replay"
 THINKING_NODES = ("estimator", "agent", "arbiter", "monitor")  # none of them commands an arm

@@ -10,7 +10,7 @@ from arepo_core.errors import InputError
 from arepo_core.methods import method_named
 from arepo_core.storage.user_files import user_path
 from arepo_ros.bags.model_hash import model_hash
-from arepo_ros.graph import Graph, NodeSpec
+from arepo_ros.launching.graph import Graph, NodeSpec
 
 
 def check_unused(folder: Path) -> None:

@@ -126,7 +126,10 @@ class Recording:
         pictures = {name for name, stream in self.bag.streams.items() if stream.type in IMAGE_TYPES}
         if topics.HEIGHTMAP in self.names and pictures == {self.names[topics.HEIGHTMAP]}:
             return []
-        from arepo_ros.camera_feed import STREAMS, camera_streams  # perception is slow to import
+        from arepo_ros.connections.camera_feed import (  # perception is slow to import
+            STREAMS,
+            camera_streams,
+        )
 
         chosen = {
             key: self._remaps[topic] for topic, key in CAMERA.items() if topic in self._remaps

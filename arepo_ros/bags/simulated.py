@@ -19,12 +19,13 @@ from arepo_core.policy.agent import Agent
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import choose
 from arepo_core.workcell import Workcell
-from arepo_ros import images, messages, topics
+from arepo_ros import topics
 from arepo_ros.bags import contents
 from arepo_ros.bags.journal import JournalledSession
 from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.writer import BagWriter
-from arepo_ros.camera_feed import CameraFeed, with_simulated_camera
+from arepo_ros.connections.camera_feed import CameraFeed, with_simulated_camera
+from arepo_ros.conversions import images, messages
 from arepo_ros.network import SIM_NAMESPACE
 from arepo_ros.topics import Topic
 from arepo_sim.rendering import Dust, Renderer

@@ -10,8 +10,8 @@ from std_msgs.msg import Header
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration
 from arepo_core.workcell import Workcell
-from arepo_ros.compressed import decode_depth, decode_grey
-from arepo_ros.messages import FRAME
+from arepo_ros.conversions.compressed import decode_depth, decode_grey
+from arepo_ros.conversions.messages import FRAME
 
 # Encoding: the type of one channel, and how many there are.
 LAYOUTS = {

@@ -12,7 +12,7 @@ from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from arepo_core.workcell import Workcell
-from arepo_ros.images import to_image
+from arepo_ros.conversions.images import to_image
 
 POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u4"), ("value", "<f4")])
 FIELDS = [

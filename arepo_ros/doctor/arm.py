@@ -13,7 +13,8 @@ from arepo_core.errors import InputError
 from arepo_core.job.supervisor import POSE_TIMEOUT
 from arepo_core.safety.attitude import aim_complaint
 from arepo_core.safety.limits import Limits
-from arepo_ros import messages, topics
+from arepo_ros import topics
+from arepo_ros.conversions import messages
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.doctor.streams import check_receiver, check_source, check_timing

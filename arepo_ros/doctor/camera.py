@@ -6,13 +6,13 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.job.supervisor import CAMERA_TIMEOUT
-from arepo_ros import images
-from arepo_ros.camera_feed import CameraFeed
+from arepo_ros.cell_node import Level
+from arepo_ros.connections.camera_feed import CameraFeed
+from arepo_ros.conversions import images
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener, Stream
 from arepo_ros.doctor.streams import check_source, check_timing
 from arepo_ros.doctor.view import check_view
-from arepo_ros.node import Level
 
 REPEATS = 3  # frames in a row; a real sensor's noise makes no two alike
 

@@ -11,15 +11,15 @@ from arepo_core.errors import InputError
 from arepo_core.policy.model import choose
 from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
+from arepo_ros.cell_node import Level
 from arepo_ros.doctor.arm import check_arm
 from arepo_ros.doctor.camera import check_camera
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener
 from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import OUR_NODES
+from arepo_ros.launching.process import ros_context
 from arepo_ros.network import HOW_TO_OPEN, REAL_NAMESPACE, local_network, notice
-from arepo_ros.node import Level
-from arepo_ros.process import ros_context
 
 MIN_SECONDS, MAX_SECONDS = 1, 600
 

@@ -14,12 +14,13 @@ from rclpy.task import Future
 
 from arepo_core.arm.pose import NozzlePose
 from arepo_core.errors import InputError
-from arepo_ros import messages, topics
-from arepo_ros.camera_feed import camera_streams
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode
+from arepo_ros.connections.camera_feed import camera_streams
+from arepo_ros.connections.transforms import listen_to_tf
+from arepo_ros.conversions import messages
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.node import CellNode
 from arepo_ros.topics import Topic
-from arepo_ros.transforms import listen_to_tf
 
 KEPT = 12  # messages of each topic: enough for perception to learn the border
 DISCOVERY = 5.0  # s that a driver gets to turn up
@@ -78,7 +79,7 @@ class Listener(CellNode):
                 self.diagnostics[status.name] = status
 
     def ask_servo(self) -> None:
-        from arepo_ros.servo import PARAMETERS
+        from arepo_ros.connections.servo import PARAMETERS
 
         answered = self.servo_settings is not None and self.servo_settings.done()
         if not answered and self.servo_parameters.service_is_ready():

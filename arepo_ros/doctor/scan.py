@@ -10,10 +10,10 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera_info import CameraInfo
-from arepo_ros import images, messages
+from arepo_ros.connections.pairing import TOLERANCE
+from arepo_ros.conversions import images, messages
 from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener
-from arepo_ros.pairing import TOLERANCE
 
 
 def save_scan(listener: Listener, folder: Path) -> Finding:

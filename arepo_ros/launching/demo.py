@@ -9,10 +9,10 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from arepo_ros import topics
-from arepo_ros.graph import Graph
-from arepo_ros.launcher import Launcher
+from arepo_ros.launching.graph import Graph
+from arepo_ros.launching.launcher import Launcher
+from arepo_ros.launching.process import POLL_INTERVAL, StopRequest, ros_context
 from arepo_ros.network import MIDDLEWARE, announce, is_open, quiet_domain
-from arepo_ros.process import POLL_INTERVAL, StopRequest, ros_context
 
 STUCK_AFTER = 120.0  # s in which the job got no further
 CLEARING_TIME = 1.0  # s to go on after the job, for its last messages to be recorded

@@ -12,8 +12,8 @@ from arepo_core.planning.raster import check_sprayable
 from arepo_core.policy.model import choose
 from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
+from arepo_ros.launching.process import PARENT_VARIABLE, REFUSED
 from arepo_ros.network import REAL_NAMESPACE, SIM_NAMESPACE, local_network
-from arepo_ros.process import PARENT_VARIABLE, REFUSED
 
 MAX_RESTARTS = 3
 RESTART_DELAY = 1.0  # s

@@ -10,7 +10,7 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 
 from arepo_core.storage.user_files import shipped
-from arepo_ros.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
+from arepo_ros.launching.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
 from arepo_ros.network import announce, local_network
 
 

@@ -15,9 +15,9 @@ from typing import Self
 from setproctitle import setproctitle
 
 from arepo_core.errors import InputError
-from arepo_ros.graph import RESTART_DELAY, Graph, NodeSpec, node_environment
+from arepo_ros.launching.graph import RESTART_DELAY, Graph, NodeSpec, node_environment
+from arepo_ros.launching.process import POLL_INTERVAL, REFUSED, STOP_SIGNALS, StopRequest, run_node
 from arepo_ros.network import announce
-from arepo_ros.process import POLL_INTERVAL, REFUSED, STOP_SIGNALS, StopRequest, run_node
 
 EXIT_TIMEOUT = 5.0  # s for the nodes to end by themselves
 
@@ -126,7 +126,7 @@ class Launcher:
 def run_until_stopped(graph: Graph) -> None:
     """Run the graph until a signal asks this process to stop."""
     announce()
-    import_module("arepo_ros.messages")  # once, for all the forks; rclpy would start threads
+    import_module("arepo_ros.conversions.messages")  # once, for all the forks
     with StopRequest() as stop, Launcher(graph) as launcher:
         while not stop:
             launcher.tend()

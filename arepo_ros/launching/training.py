@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from arepo_core.errors import InputError
-from arepo_ros.graph import Graph, NodeSpec
+from arepo_ros.launching.graph import Graph, NodeSpec
 
 SOURCES = ("internal", "topics")
 SIMULATORS = ("builtin", "external")

@@ -7,13 +7,14 @@ from arepo import msg
 from arepo_core.errors import InputError
 from arepo_core.policy.agent import Agent
 from arepo_core.policy.model import Model
-from arepo_ros import messages, topics
-from arepo_ros.node import CellNode, Health, Level
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.conversions import messages
 
 RELOAD_INTERVAL = 2.0  # s
 
 
-class Node(CellNode):
+class AgentNode(CellNode):
     def __init__(self) -> None:
         super().__init__("agent")
         self.index = self.setting("index", 0)

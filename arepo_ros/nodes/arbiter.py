@@ -9,13 +9,14 @@ from arepo import msg
 from arepo_core.policy.agent import Proposal
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.ballot import Ballot
-from arepo_ros import messages, topics
-from arepo_ros.node import CellNode, Health, Level
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.conversions import messages
 
 PATIENCE = 0.3  # periods that a slow agent is waited for
 
 
-class Node(CellNode):
+class ArbiterNode(CellNode):
     def __init__(self) -> None:
         super().__init__("arbiter")
         self.arbiter = Arbiter(self.cell, method=self.setting("method", "arepo"))

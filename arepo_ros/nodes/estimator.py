@@ -16,12 +16,13 @@ from arepo_core.job.states import Outlook, State
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
-from arepo_ros import messages, topics
+from arepo_ros import topics
 from arepo_ros.bags.contents import INTAKE
 from arepo_ros.bags.journal import JournalledSession
-from arepo_ros.images import read_heightmap
-from arepo_ros.node import CellNode, Health, Level
-from arepo_ros.poses import PoseReader
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.connections.poses import PoseReader
+from arepo_ros.conversions import messages
+from arepo_ros.conversions.images import read_heightmap
 
 SAVE_INTERVAL = 0.5  # s
 HEAD_START = 0.01  # s for which the agents have the cores, before what only others read is sent
@@ -33,7 +34,7 @@ def layer_store(cell: Workcell) -> LayerStore:
     return LayerStore(home / "arepo", os.environ.get("ROS_DOMAIN_ID") or "0", cell)
 
 
-class Node(CellNode):
+class EstimatorNode(CellNode):
     def __init__(self) -> None:
         super().__init__("estimator")
         method, dry_run = self.setting("method", "arepo"), self.setting("dry_run", False)

@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
 from arepo_core.policy.agent import uncertainty_map
-from arepo_ros import messages, topics
-from arepo_ros.node import CellNode
-from arepo_ros.poses import PoseReader
-from arepo_ros.viz import Scene
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode
+from arepo_ros.connections.poses import PoseReader
+from arepo_ros.conversions import messages
+from arepo_ros.conversions.viz import Scene
 
 DRAW_INTERVAL = 0.25  # s
 POSE_INTERVAL = 0.05  # s
 PATH_POINTS = 2000
 
 
-class Node(CellNode):
+class MonitorNode(CellNode):
     def __init__(self) -> None:
         super().__init__("monitor")
         agents = self.setting("agents", 0)

@@ -18,18 +18,19 @@ from arepo_core.job.states import State
 from arepo_core.job.supervisor import Supervisor
 from arepo_core.safety.limits import TICK
 from arepo_core.safety.watchdog import Pulse
-from arepo_ros import messages, topics
-from arepo_ros.arm_link import ArmLink
-from arepo_ros.images import read_heightmap
-from arepo_ros.node import CellNode, Health, Level
-from arepo_ros.poses import PoseReader
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.connections.arm_link import ArmLink
+from arepo_ros.connections.poses import PoseReader
+from arepo_ros.conversions import messages
+from arepo_ros.conversions.images import read_heightmap
 
 STATUS_INTERVAL = 0.1  # s
 LEVELS = {State.FAULT: Level.ERROR, State.IDLE: Level.WARN}
 FAIR_GAIN = (0.75, 1.25)  # of measured over commanded speed; beyond it, the user is told
 
 
-class Node(CellNode):
+class NozzleControllerNode(CellNode):
     def __init__(self) -> None:
         super().__init__("nozzle_controller")
         self.supervisor = Supervisor(self.cell, self.setting("dry_run", False))
@@ -42,7 +43,7 @@ class Node(CellNode):
         self.link = ArmLink(self)
         self.servo = None
         if self.arm.interface == "moveit_servo":
-            from arepo_ros.servo import Servo  # other arms need no moveit_msgs
+            from arepo_ros.connections.servo import Servo  # other arms need no moveit_msgs
 
             self.servo = Servo(self)
         self.status_out = self.advertise(topics.STATUS)

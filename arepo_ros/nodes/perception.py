@@ -7,11 +7,12 @@ from std_msgs.msg import Header, String
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import FrameTree
-from arepo_ros import images, messages, topics
-from arepo_ros.camera_feed import CameraFeed, with_simulated_camera
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.connections.camera_feed import CameraFeed, with_simulated_camera
+from arepo_ros.connections.transforms import listen_to_tf
+from arepo_ros.conversions import images, messages
 from arepo_ros.network import SIM_NAMESPACE
-from arepo_ros.node import CellNode, Health, Level
-from arepo_ros.transforms import listen_to_tf
 
 SILENCE = 2.0  # s without a heightmap before that is reported
 MOVE_NOTICE = 10.0  # s for which a move of the camera is reported
@@ -20,7 +21,7 @@ REFUSAL_FAULT = 1.0  # s without a heightmap, after which refused images are the
 FAULT_PERIOD = 0.25  # s
 
 
-class Node(CellNode):
+class PerceptionNode(CellNode):
     def __init__(self) -> None:
         super().__init__("perception")
         if self.cell.camera.input == "heightmap":

@@ -12,20 +12,21 @@ from std_msgs.msg import Float64
 
 from arepo_core.errors import InputError
 from arepo_core.job.states import State
-from arepo_ros import images, messages, topics
+from arepo_ros import topics
 from arepo_ros.bags import events
 from arepo_ros.bags.decoding import Decoder
 from arepo_ros.bags.player_graph import REPLAY_NAMESPACE
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.staging import job_events
-from arepo_ros.node import CellNode
+from arepo_ros.cell_node import CellNode
+from arepo_ros.conversions import images, messages
 
 INTERVAL = 0.01  # s
 ACTIVE = State.APPROACHING, State.SPRAYING, State.INSPECTING
 
 
-class Node(CellNode):
+class PlayerNode(CellNode):
     def __init__(self) -> None:
         super().__init__("player")
         if not self.get_namespace().startswith(REPLAY_NAMESPACE):

@@ -14,7 +14,7 @@ from arepo_core.methods import method_named
 from arepo_ros import topics
 from arepo_ros.bags import contents
 from arepo_ros.bags.writer import BagWriter
-from arepo_ros.node import CellNode, Health, Level
+from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.topics import Topic
 
 COLLECT_INTERVAL, FLUSH_INTERVAL = 0.05, 0.25  # s
@@ -38,7 +38,7 @@ def polled(_message: object) -> None:
     """In place of a callback: it marks a subscription as one for `collect`."""
 
 
-class Node(CellNode):
+class RecorderNode(CellNode):
     def __init__(self) -> None:
         super().__init__("recorder")
         self.polled = Polled()
@@ -78,7 +78,7 @@ class Node(CellNode):
 
     def camera_topics(self) -> list[Topic]:
         # Perception's libraries are large, and most recordings need none of them.
-        from arepo_ros.camera_feed import camera_streams, with_simulated_camera
+        from arepo_ros.connections.camera_feed import camera_streams, with_simulated_camera
 
         if not self.in_real_cell:
             self.cell = with_simulated_camera(self.cell)

@@ -14,10 +14,11 @@ from std_srvs.srv import Trigger
 
 from arepo_core.errors import InputError
 from arepo_core.safety.limits import TICK
-from arepo_ros import messages, topics
-from arepo_ros.images import to_image
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode
+from arepo_ros.conversions import messages
+from arepo_ros.conversions.images import to_image
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.node import CellNode
 from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import scenario_named
 from arepo_sim.substrates import load_scan
@@ -30,7 +31,7 @@ OPERATOR_INTERVAL = 0.5  # s
 SCAN_FRAMES = 10  # that the camera gets of a new panel before its job is started
 
 
-class Node(CellNode):
+class SimNode(CellNode):
     def __init__(self) -> None:
         super().__init__("sim")
         if self.get_namespace() == REAL_NAMESPACE:

@@ -13,14 +13,15 @@ from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
-from arepo_ros import messages, topics
-from arepo_ros.images import to_camera_info, to_image
-from arepo_ros.node import CellNode
-from arepo_ros.transforms import STATIC_QOS
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode
+from arepo_ros.connections.transforms import STATIC_QOS
+from arepo_ros.conversions import messages
+from arepo_ros.conversions.images import to_camera_info, to_image
 from arepo_sim.rendering import Dust, Renderer
 
 
-class Node(CellNode):
+class SimCameraNode(CellNode):
     def __init__(self) -> None:
         super().__init__("sim_camera")
         self.renderer = Renderer(self.cell, self.setting("seed", 0))

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from arepo_core.methods import method_named
 from arepo_core.policy.model import Card
-from arepo_ros import lockstep
-from arepo_ros.node import CellNode
+from arepo_ros.cell_node import CellNode
+from arepo_ros.connections import lockstep
 from arepo_sim.training import Run, training_seed
 
 TOPIC_CELLS = 16 * 1024  # of one agent's jobs together; every step sends them twice
 
 
-class Node(CellNode):
+class TrainerNode(CellNode):
     def __init__(self) -> None:
         super().__init__("trainer")
         self.out = Path(self.setting("out", "runs/sim_train"))

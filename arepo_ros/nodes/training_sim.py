@@ -4,14 +4,14 @@ import torch
 from arepo.msg import StepCommand, StepResult
 
 from arepo_core.methods import method_named
-from arepo_ros import lockstep
-from arepo_ros.messages import read_floats, to_floats
-from arepo_ros.node import CellNode
+from arepo_ros.cell_node import CellNode
+from arepo_ros.connections import lockstep
+from arepo_ros.conversions.messages import read_floats, to_floats
 from arepo_sim.simulator import Simulator
 from arepo_sim.training.curriculum import training_scenarios
 
 
-class Node(CellNode):
+class TrainingSimNode(CellNode):
     def __init__(self) -> None:
         super().__init__("training_sim")
         self.method = method_named(self.setting("method", "arepo"))

@@ -6,14 +6,15 @@ from std_msgs.msg import Bool, Header
 
 from arepo_core.safety.limits import TICK
 from arepo_core.safety.watchdog import SILENCE, Deadman
-from arepo_ros import messages, topics
-from arepo_ros.arm_link import ArmLink
-from arepo_ros.node import CellNode, Health, Level
+from arepo_ros import topics
+from arepo_ros.cell_node import CellNode, Health, Level
+from arepo_ros.connections.arm_link import ArmLink
+from arepo_ros.conversions import messages
 
 REPORT_INTERVAL = 0.2  # s
 
 
-class Node(CellNode):
+class WatchdogNode(CellNode):
     def __init__(self) -> None:
         super().__init__("watchdog")
         self.deadman = Deadman()

@@ -11,7 +11,7 @@ from std_msgs.msg import Bool, Header
 
 from arepo_core.safety.watchdog import SILENCE
 from arepo_ros import topics
-from arepo_ros.node import CellNode
+from arepo_ros.cell_node import CellNode
 
 LAST_ACK_TIMEOUT = Duration(seconds=0.5)
 

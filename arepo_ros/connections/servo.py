@@ -10,7 +10,7 @@ from rclpy.client import Client
 from rclpy.task import Future
 
 from arepo_core.arm.servo import SLOWDOWNS, ServoUnits, halt_reason
-from arepo_ros.node import CellNode
+from arepo_ros.cell_node import CellNode
 from arepo_ros.topics import Topic
 
 ASK_INTERVAL = 0.5  # s

@@ -19,7 +19,7 @@ from rclpy.timer import Timer
 
 from arepo_core.errors import InputError
 from arepo_core.workcell import Arm, Workcell
-from arepo_ros.messages import to_header
+from arepo_ros.conversions.messages import to_header
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.topics import DIAGNOSTICS, Topic
 

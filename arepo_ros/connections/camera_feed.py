@@ -12,8 +12,9 @@ from arepo_core.perception.patches import Heightmap
 from arepo_core.perception.pipeline import Perception
 from arepo_core.perception.placement import has_moved, locate_camera
 from arepo_core.workcell import Workcell
-from arepo_ros import images, messages, topics
-from arepo_ros.pairing import StereoPairs
+from arepo_ros import topics
+from arepo_ros.connections.pairing import StereoPairs
+from arepo_ros.conversions import images, messages
 from arepo_ros.topics import Topic
 
 COMPRESSED = ("/compressed", "/compressedDepth")  # image_transport's suffixes

@@ -12,7 +12,7 @@ from torch import Tensor
 from arepo_core.errors import InputError
 from arepo_core.geometry.height_range import outside
 from arepo_core.workcell import Workcell
-from arepo_ros import messages
+from arepo_ros.conversions import messages
 from arepo_ros.topics import Topic
 from arepo_sim.plant import Plant, Truth
 

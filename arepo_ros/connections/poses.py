@@ -10,8 +10,8 @@ from rclpy.node import Node
 
 from arepo_core.arm.pose import NozzlePose, to_surface
 from arepo_core.geometry.frames import FrameTree
-from arepo_ros.messages import FRAME, read_pose, read_stamp
-from arepo_ros.transforms import listen_to_tf
+from arepo_ros.connections.transforms import listen_to_tf
+from arepo_ros.conversions.messages import FRAME, read_pose, read_stamp
 
 POSE_INTERVAL = 0.01  # s; a UR arm reports five times as often
 TF_PATIENCE = 2.0  # s for the first transforms to arrive
