@@ -1,0 +1,102 @@
+"""What users stored with the first release opens whole. See released/README.md."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from test_job_whole import TARGET, Job, assert_even
+
+from arepo_core import Controller, Workcell
+from arepo_core.job.layer_store import LayerStore
+from arepo_core.policy.agent import Agent
+from arepo_core.policy.model import Model
+from arepo_sim.pixels.evaluation import evaluate
+from arepo_sim.pixels.training import Run
+from arepo_sim.training import train
+
+RELEASED = Path(__file__).parent / "released"
+WORKCELLS = json.loads((RELEASED / "workcells/values.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(RELEASED / "runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def only_keys_of(stored, values):
+    """`values` without the keys that have been added since `stored` was written."""
+    if not isinstance(stored, dict):
+        return values
+    return {key: only_keys_of(inner, values[key]) for key, inner in stored.items()}
+
+
+@pytest.mark.parametrize("name", WORKCELLS)
+def test_a_workcell_has_the_same_values(name):
+    values = Workcell.load(RELEASED / "workcells" / name).model_dump(mode="json")
+    assert only_keys_of(WORKCELLS[name], values) == WORKCELLS[name]
+
+
+@pytest.mark.parametrize("method", ["arpo", "drqv2"])
+def test_an_agent_gives_the_same_proposals(runs, method):
+    stored = load_file(runs / f"{method}-decisions.safetensors")
+    proposals = list(map(Agent(Model.load(runs / method), 0).propose, stored["features"]))
+    for field in ("mean", "deviation", "variance", "gap"):
+        found = np.array([getattr(proposal, field) for proposal in proposals])
+        assert found == pytest.approx(stored[field], rel=1e-4, abs=1e-5), field
+
+
+@pytest.mark.parametrize("method", ["arpo", "drqv2"])
+def test_a_model_steers_the_same_way_from_the_same_frames(runs, method):
+    stored = load_file(runs / f"{method}-decisions.safetensors")
+    controller = Controller(Model.load(runs / method).card.workcell, runs / method)
+    first, *later = zip(stored["frames"], stored["positions"], strict=True)
+    commands = [controller.reset(*first), *(controller.step(*inputs) for inputs in later)]
+    velocities = np.array([command.velocity for command in commands])
+    # The filter may be improved, which moves these by a few mm/s out of several hundred.
+    assert velocities == pytest.approx(stored["velocities"], abs=0.02)
+
+
+def test_training_resumes_with_its_optimisers(runs, tmp_path):
+    folder = shutil.copytree(runs / "drqv2", tmp_path / "run")
+    before, card = load_file(folder / "checkpoint.safetensors"), Model.load(folder).card
+    resumed = train(folder, steps=card.steps + 1, jobs=1)
+    after = load_file(folder / "checkpoint.safetensors")
+    assert resumed.steps > card.steps
+    assert resumed.card.workcell == card.workcell
+    assert after["critic/0/step"] == before["critic/0/step"] + 1
+    for name in (name for name in before if name.startswith("networks/policy")):
+        assert after[name] == pytest.approx(before[name], abs=0.002), name  # one step of Adam
+
+
+def test_a_vae_agents_checkpoint_has_the_same_tensors(runs, tmp_path):
+    header = json.loads((runs / "arpo-checkpoint-header.json").read_text())
+    del header["__metadata__"]
+    train(tmp_path, Model.load(runs / "arpo").card.workcell, "arpo", steps=16, jobs=1)
+    tensors = load_file(tmp_path / "checkpoint.safetensors")
+    shapes = {name: list(values.shape) for name, values in tensors.items()}
+    assert shapes == {name: entry["shape"] for name, entry in header.items()}
+
+
+def test_a_pixel_run_scores_the_same_and_resumes_in_mid_episode(runs, tmp_path):
+    folder = shutil.copytree(runs / "pixels", tmp_path / "run")
+    stored = json.loads((runs / "pixels-scores.json").read_text())
+    assert evaluate(folder, episodes=3)["returns"] == pytest.approx(stored["returns"], abs=1e-4)
+    Run(folder, steps=56).train()
+    returns = np.array(json.loads((folder / "returns.json").read_text()))
+    assert returns == pytest.approx(np.array(stored["resumed_returns"]), abs=0.01)
+
+
+def test_an_unfinished_job_is_taken_up_and_ends_even(tmp_path):
+    folder = shutil.copytree(RELEASED / "unfinished", tmp_path / "arepo")
+    cell, truth = Workcell.load(folder / "workcell.yaml"), load_file(folder / "truth.safetensors")
+    job = Job(cell, truth["surface"], position=truth["position"], starts=False)
+    job.boot(LayerStore(folder, "0", cell).load()).run(1)
+    assert job.supervisor.outlook.progress == pytest.approx(truth["progress"], abs=0.05)
+    assert_even(job.finish().surface - truth["substrate"], roughness=0.06 * TARGET)
