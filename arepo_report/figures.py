@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from arepo_core.job.inspection import Verdict, judge
 from arepo_core.spray.metrics import goal_surface, job_metrics
-from arepo_core.workcell import Surface, Workcell
+from arepo_core.workcell import Workcell
 from arepo_report.record import JobRecord, Timeline
 from arepo_report.verdict import conclude
 
@@ -43,16 +43,6 @@ class Layer:
     heights: NDArray
     substrate: NDArray
     error: NDArray  # from the goal
-
-
-class _Part(Surface):
-    """Some of a surface's cells, to take figures over."""
-
-    cells: Any
-
-    @property
-    def mask(self) -> NDArray[np.bool_]:
-        return self.cells
 
 
 def layers(job: JobRecord) -> dict[str, Layer]:
@@ -129,9 +119,7 @@ def _figures(cell: Workcell, layer: Layer) -> dict[str, float | None]:
     ):
         figures |= dict.fromkeys(keys)
         if (known := mask & np.isfinite(needed)).any():
-            part = cell.model_copy(update={"surface": _Part(**dict(cell.surface), cells=known)})
-            metrics = job_metrics(part, layer.heights, 0.0, np.nan_to_num(layer.substrate))
-            metrics["in_tolerance_percent"] *= float(known.sum() / mask.sum())
+            metrics = job_metrics(cell, layer.heights, 0.0, np.nan_to_num(layer.substrate), known)
             figures |= {key: metrics[key] for key in keys}
     return figures
 

@@ -14,15 +14,20 @@ def goal_surface(cell: Workcell, substrate: Array) -> Array:
 
 
 def job_metrics(
-    cell: Workcell, surface: NDArray, sprayed: float, substrate: NDArray
+    cell: Workcell,
+    surface: NDArray,
+    sprayed: float,
+    substrate: NDArray,
+    known: NDArray | bool = True,
 ) -> dict[str, float]:
     """The paper's metrics and the acceptance figures, over the cells to be sprayed.
 
     `surface` and `substrate` are heightmaps after and before the job, and `sprayed` is the volume
     that left the nozzle, in m^3. Heights count from z = 0, and thickness from the substrate.
+    Only the `known` cells enter the figures, and no other counts as within the tolerance.
     """
     mask, target = cell.surface.mask, cell.surface.target_thickness
-    after, before = (np.asarray(heights, float)[mask] for heights in (surface, substrate))
+    after, before = (np.asarray(heights, float)[mask & known] for heights in (surface, substrate))
     goal = goal_surface(cell, before)
     error = after - goal
     useful = (np.minimum(after, goal) - before).clip(min=0).sum() * cell.surface.cell_area
@@ -31,7 +36,9 @@ def job_metrics(
         "rrms_mm": float(1e3 * error.std()),
         "rt_mm": float(1e3 * np.ptp(error)),
         "waste_percent": float(100 * (float(sprayed) - useful) / wanted),
-        "in_tolerance_percent": float(100 * np.mean(abs(error) <= cell.surface.tolerance)),
+        "in_tolerance_percent": float(
+            100 * ((abs(error) <= cell.surface.tolerance).sum() / mask.sum())
+        ),
         "mean_thickness_mm": float(1e3 * (after - before).mean()),
         "min_thickness_mm": float(1e3 * (after - before).min()),
         "mean_height_mm": float(1e3 * after.mean()),
