@@ -34,10 +34,14 @@ def demo(
         json: Print the figures as one JSON object.
     """
     from arepo_core.storage.user_files import shipped
+    from arepo_report.figures import FIGURES
     from arepo_report.folder import begin_report
+    from arepo_report.page import write_report
+    from arepo_report.words import cautions, figure, waste_note
     from arepo_ros.bags.recorder_graph import with_recorder
+    from arepo_ros.bags.review import review_bag
     from arepo_ros.launching.demo import run_demo
-    from arepo_ros.launching.graph import demo_graph
+    from arepo_ros.launching.simulated_graphs import demo_graph
 
     workcell = workcell or shipped("config/panel.yaml")
     graph = demo_graph(workcell, model, seed, substrate, mishap)
@@ -48,12 +52,6 @@ def demo(
     with _progress() as show:
         run_demo(graph, show, ends_at_fault=bool(mishap))
         show("drawing the report", 1.0)
-        # These come after the nodes have freed their memory.
-        from arepo_report.figures import FIGURES
-        from arepo_report.page import write_report
-        from arepo_report.words import cautions, figure, waste_note
-        from arepo_ros.bags.review import review_bag
-
         *_, review = review_bag(bag)
         settings = {
             "Scenario": "dust-1",

@@ -1,15 +1,17 @@
-"""The `arepo` command: gathers the subcommands, and turns what a user can mend into one line."""
+"""The `arepo` command: gathers the subcommands, and turns what a user can mend into one line.
 
-import argparse
+Each subcommand imports what it needs only when it runs, so that `arepo --help` answers at once.
+"""
+
 import functools
 import os
 import signal
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import tyro
+from tyro.conf import FlagCreatePairsOff
+from tyro.extras import SubcommandApp
 
 from arepo_cli import pixels
 from arepo_cli.calibrate import calibrate
@@ -22,35 +24,18 @@ from arepo_cli.replay import replay
 from arepo_cli.run import run
 from arepo_cli.train import train
 
-
-@dataclass(frozen=True)
-class Group:
-    description: str
-    commands: "dict[str, Callable[..., None] | Group]"
-
-
-COMMANDS = Group(
-    "Steers a spray nozzle to lay an even layer while dust hides the surface.",
-    {
-        "demo": demo,
-        "run": run,
-        "replay": replay,
-        "train": train,
-        "evaluate": evaluate,
-        "export": export,
-        "heightmap": heightmap,
-        "calibrate": calibrate,
-        "doctor": doctor,
-        "pixels": Group(pixels.DESCRIPTION, {"train": pixels.train, "evaluate": pixels.evaluate}),
-    },
-)
+DESCRIPTION = "Steers a spray nozzle to lay an even layer while dust hides the surface."
+COMMANDS = demo, run, replay, train, evaluate, export, heightmap, calibrate, doctor
+PIXEL_COMMANDS = pixels.train, pixels.evaluate
 
 
 def main(arguments: list[str] | None = None) -> int:
     # numpy's matrices are small here: further threads would spin, and take three times as long.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    app = _group(COMMANDS)
+    app.command(_group(PIXEL_COMMANDS), name="pixels", help=pixels.DESCRIPTION)
     try:
-        _dispatch("arepo", COMMANDS, sys.argv[1:] if arguments is None else arguments)
+        app.cli(prog="arepo", description=DESCRIPTION, args=arguments, config=[FlagCreatePairsOff])
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
@@ -62,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
     except OSError as error:
         return _fail(str(error), 1)
     except ValueError as error:
-        from arepo_core.errors import InputError  # here, as it brings pydantic along
+        from arepo_core.errors import InputError
 
         if not isinstance(error, InputError):
             raise
@@ -70,20 +55,11 @@ def main(arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _dispatch(prog: str, group: Group, words: list[str]) -> None:
-    """tyro parses only the chosen command: its own subcommands would double the time to start."""
-    parser = argparse.ArgumentParser(prog, description=group.description)
-    choices = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    for name, each in group.commands.items():
-        text = each.description if isinstance(each, Group) else each.__doc__ or ""
-        choices.add_parser(name, help=text.partition("\n")[0], add_help=False)
-    name = parser.parse_args(words[:1]).name
-    chosen, prog = group.commands[name], f"{prog} {name}"
-    if isinstance(chosen, Group):
-        _dispatch(prog, chosen, words[1:])
-    else:
-        command = _with_checked_paths(chosen)
-        tyro.cli(command, prog=prog, args=words[1:], config=(tyro.conf.FlagCreatePairsOff,))
+def _group(commands: Iterable[Callable[..., None]]) -> SubcommandApp:
+    app = SubcommandApp()
+    for command in commands:
+        app.command(_with_checked_paths(command))
+    return app
 
 
 def _with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
@@ -97,7 +73,7 @@ def _with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _checked(argument: object) -> object:
-    from arepo_core.storage.user_files import user_path  # here, as `--help` does without pydantic
+    from arepo_core.storage.user_files import user_path
 
     if isinstance(argument, tuple):
         return tuple(map(_checked, argument))

@@ -6,16 +6,16 @@ from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
 from arepo_core.storage.user_files import shipped
-from arepo_ros.launching.graph import Graph, training_graph
+from arepo_ros.launching.graph import Graph
 from arepo_ros.launching.launch_actions import describe
-from arepo_ros.launching.training import SIMULATORS, SOURCES, with_source
+from arepo_ros.launching.simulated_graphs import SIMULATORS, SOURCES, training_graph
 
 
 def build(values: dict[str, str]) -> Graph:
     workcell, out = Path(values["workcell"]), Path(values["out"])
-    steps, seed = int(values["steps"]), int(values["seed"])
-    graph = training_graph(workcell, out, values["method"], steps, seed)
-    return with_source(graph, values["source"], values["simulator"], int(values["jobs"]))
+    steps, seed, jobs = (int(values[name]) for name in ("steps", "seed", "jobs"))
+    source, simulator = values["source"], values["simulator"]
+    return training_graph(workcell, out, values["method"], steps, seed, source, simulator, jobs)
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from arepo_cli.main import COMMANDS, Group, main
+from arepo_cli.main import COMMANDS, PIXEL_COMMANDS, main
 from arepo_core import InputError, Workcell
 from arepo_core.perception.camera import Calibration
 from arepo_core.perception.image_files import read_depth
@@ -36,15 +36,12 @@ def read_substrate(path):
     return load_scan(path, Workcell.load(shipped("config/panel.yaml")))
 
 
-def command_lines(group=COMMANDS, words=()):
+def command_lines(commands, *words):
     """A line for each path of each command, with None in its place."""
-    for name, command in group.commands.items():
-        if isinstance(command, Group):
-            yield from command_lines(command, (*words, name))
-            continue
+    for command in commands:
         options = inspect.signature(command).parameters.values()
         for path in (each for each in options if "Path" in str(each.annotation)):
-            line = [*words, name]
+            line = [*words, command.__name__]
             for each in options:
                 if each is path or each.default is each.empty:
                     flag = f"--{each.name.replace('_', '-')}"
@@ -55,7 +52,7 @@ def command_lines(group=COMMANDS, words=()):
 
 @each_path
 def test_every_path_of_every_command_is_checked_before_any_work(path, cause, capsys):
-    lines = list(command_lines())
+    lines = [*command_lines(COMMANDS), *command_lines(PIXEL_COMMANDS, "pixels")]
     assert len(lines) > 30
     for line in lines:
         assert main([word or path for word in line]) == 2, line

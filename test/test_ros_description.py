@@ -11,7 +11,8 @@ from plant import WORKCELL
 from arepo_cli.main import main
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import shipped
-from arepo_ros.launching.graph import demo_graph, real_graph, training_graph
+from arepo_ros.launching.graph import real_graph
+from arepo_ros.launching.simulated_graphs import demo_graph, training_graph
 
 ROOT = Path(__file__).resolve().parents[1]
 PANEL = shipped("config/panel.yaml")
@@ -98,18 +99,3 @@ def test_help_loads_nothing_heavy():
     script = "import sys, arepo_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT).split()
     assert not {"numpy", "pydantic", "torch", "rclpy"} & set(loaded)
-
-
-@pytest.mark.parametrize(
-    ("name", "exit_code", "restarts", "ends"),
-    [
-        ("arbiter", -9, 2, False),
-        ("arbiter", -9, 3, True),
-        ("monitor", -9, 3, False),
-        ("monitor", 2, 0, True),
-        ("sim", 1, 0, True),
-    ],
-)
-def test_a_graph_ends_on_a_refusal_or_without_an_essential_node(name, exit_code, restarts, ends):
-    (node,) = [node for node in demo_graph(PANEL).nodes if node.name == name]
-    assert node.ends_the_graph(exit_code, restarts) == ends

@@ -85,7 +85,6 @@ def test_an_empty_cell_fails_with_what_to_start(tmp_path, monkeypatch, capsys):
     gather = Listener.gather
     monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
     monkeypatch.setattr(Listener, "gather", lambda self, spinner, _: gather(self, spinner, 0.3, 0))
-    monkeypatch.setattr("arepo_ros.doctor.examination.local_network", dict)
     workcell = write(tmp_path, WORKCELL + "arm: {interface: moveit_servo, use_sim_time: true}")
     with pytest.raises(SystemExit, match="1"):
         main(["doctor", "--workcell", str(workcell)])

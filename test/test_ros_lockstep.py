@@ -14,9 +14,8 @@ from plant import WORKCELL, Peer
 
 from arepo_core import InputError, Workcell
 from arepo_core.policy.model import Model
-from arepo_ros.connections.lockstep import Link, TopicPlant
-from arepo_ros.launching.graph import training_graph
-from arepo_ros.launching.training import with_source
+from arepo_ros.connections.lockstep import SimulatorLink, TopicPlant
+from arepo_ros.launching.simulated_graphs import training_graph
 from arepo_ros.network import SIM_NAMESPACE
 from arepo_ros.nodes import trainer, training_sim
 
@@ -91,7 +90,7 @@ def scripted_plant(cell, change):
             wrong = change if command.step > 1 else {}
             link.receive(StepResult(**{"step": command.step} | fields | wrong))
 
-    link = Link(answer, print, patience=0.01)
+    link = SimulatorLink(answer, print, patience=0.01)
     return TopicPlant(cell, 1, 0, link)
 
 
@@ -123,11 +122,11 @@ def test_a_wrong_answer_is_refused_by_name(workcell, change, words):
 def test_the_graph_has_a_training_simulator_only_when_asked(workcell, tmp_path):
     plain = training_graph(workcell, tmp_path)
 
-    def added(*choice):
-        names = {node.name for node in with_source(plain, *choice).nodes}
-        return names ^ {node.name for node in plain.nodes}
+    def added(source, simulator="builtin"):
+        graph = training_graph(workcell, tmp_path, source=source, simulator=simulator)
+        return {node.name for node in graph.nodes} ^ {node.name for node in plain.nodes}
 
     assert added("topics") == {"training_sim"}
     assert added("internal") == added("topics", "external") == set()
     with pytest.raises(InputError, match="source:=topics"):
-        with_source(plain, "internal", "external")
+        added("internal", "external")

@@ -19,8 +19,10 @@ from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import read_yaml, shipped
 from arepo_ros import topics
 from arepo_ros.conversions.viz import POINT
-from arepo_ros.launching.graph import node_environment, real_graph, training_graph
+from arepo_ros.launching.graph import real_graph
 from arepo_ros.launching.launcher import Launcher, command_line
+from arepo_ros.launching.process import node_environment
+from arepo_ros.launching.simulated_graphs import training_graph
 from arepo_ros.network import SIM_NAMESPACE
 
 SAND = Path(__file__).resolve().parents[2] / "shared/data/sand_kinect/DEM1.npz"

@@ -19,16 +19,19 @@ from arepo_sim.plant import Plant, Truth
 COMMAND = Topic("train/command", StepCommand)
 RESULT = Topic("train/result", StepResult)
 
-GREETING_INTERVAL = 1.0  # s
-PATIENCE = 120  # s for one step
+GREETING_INTERVAL = 1.0  # s between greetings to a simulator that may not have started yet
+PATIENCE = 120  # s for one step, which a user's simulator may take long over
 
 
 class LinkClosedError(Exception):
     """The node is ending, and so must the training that waits for it."""
 
 
-class Link:
-    """Training calls `greet` and `exchange` on its thread, and the node the rest on its own."""
+class SimulatorLink:
+    """Sends a simulator one command at a time, and waits for its result.
+
+    Training calls `greet` and `exchange` on its thread, and the node the rest on its own.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Link:
 class TopicPlant(Plant):
     """Jobs that a simulator at the other end of `link` carries out."""
 
-    def __init__(self, cell: Workcell, jobs: int, seed: int, link: Link) -> None:
+    def __init__(self, cell: Workcell, jobs: int, seed: int, link: SimulatorLink) -> None:
         super().__init__(cell, jobs, seed, "cpu")
         self._link, self._seed, self._step = link, seed, 0
         every = torch.ones(jobs, dtype=torch.bool)

@@ -1,7 +1,5 @@
 """All checks of a cell, in the order in which to mend it."""
 
-import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +7,6 @@ from rclpy.executors import SingleThreadedExecutor
 
 from arepo_core.errors import InputError
 from arepo_core.policy.model import choose
-from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 from arepo_ros.cell_node import Level
 from arepo_ros.doctor.arm import check_arm
@@ -18,8 +15,9 @@ from arepo_ros.doctor.findings import Finding
 from arepo_ros.doctor.listener import Listener
 from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import OUR_NODES
-from arepo_ros.launching.process import ros_context
-from arepo_ros.network import HOW_TO_OPEN, REAL_NAMESPACE, local_network, notice
+from arepo_ros.launching.graph import real_settings
+from arepo_ros.launching.process import ros_arguments, ros_context
+from arepo_ros.network import HOW_TO_OPEN, REAL_NAMESPACE, notice
 
 MIN_SECONDS, MAX_SECONDS = 1, 600
 
@@ -34,12 +32,9 @@ def examine(
         raise InputError(f"{save} exists; --save needs a new folder")
     cell = Workcell.load(workcell)
     about_network = notice()  # before our own settings take the place of the user's
-    os.environ.update(local_network())
-    arguments = ["--ros-args", "-r", f"__ns:={REAL_NAMESPACE}", "--log-level", "error"]
-    settings = {"workcell": str(user_path(workcell)), "use_sim_time": cell.arm.use_sim_time}
-    for name, value in settings.items():
-        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
-    with ros_context(arguments):
+    with ros_context(
+        ros_arguments("doctor", REAL_NAMESPACE, real_settings(workcell, cell), "error")
+    ):
         listener, executor = Listener(), SingleThreadedExecutor()
         executor.add_node(listener)
         listener.gather(executor, seconds)

@@ -1,16 +1,16 @@
 """A Graph as actions for `ros2 launch`."""
 
-import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from launch import Action, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch import Action, LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.events.process import ProcessExited
 from launch_ros.actions import Node
 
 from arepo_core.storage.user_files import shipped
-from arepo_ros.launching.graph import MAX_RESTARTS, RESTART_DELAY, Graph, NodeSpec, node_environment
+from arepo_ros.launching.graph import RESTART_DELAY, Graph, NodeSpec, RestartRules
+from arepo_ros.launching.process import node_environment
 from arepo_ros.network import announce, local_network
 
 
@@ -19,11 +19,12 @@ def describe(
 ) -> LaunchDescription:
     """`build` makes the graph from the launch arguments' values. `rviz` is added to them."""
 
-    def start(context: Any) -> list[Action]:
+    def start(context: LaunchContext) -> list[Action]:
         values = context.launch_configurations
-        graph = build(values)
+        graph, rules = build(values), RestartRules()
         announce()
-        return _nodes(graph) + ([_rviz(graph)] if is_on(values["rviz"]) else [])
+        actions = [_action(node, graph.namespace, rules) for node in graph.nodes]
+        return [*actions, _rviz(graph)] if is_on(values["rviz"]) else actions
 
     rviz = switch("rviz", "Also start rviz2.")
     return LaunchDescription([*arguments, rviz, OpaqueFunction(function=start)])
@@ -45,34 +46,25 @@ def optional_path(value: str) -> Path | None:
     return Path(value) if value else None
 
 
-def _nodes(graph: Graph) -> list[Action]:
-    return [
-        Node(
-            package="arepo",
-            executable=node.executable,
-            name=node.name,
-            namespace=graph.namespace,
-            parameters=[dict(node.parameters)],
-            additional_env=node_environment(),
-            output="screen",
-            respawn=node.restart,
-            respawn_delay=RESTART_DELAY,
-            respawn_max_retries=MAX_RESTARTS,
-            on_exit=_mourner(node),
-        )
-        for node in graph.nodes
-    ]
+def _action(node: NodeSpec, namespace: str, rules: RestartRules) -> Action:
+    def on_exit(event: ProcessExited, context: LaunchContext) -> None:
+        # If the rules raise, ros2 launch shows their reason, stops every node and exits with 1.
+        if not context.is_shutdown:
+            rules.restarts(node, event.returncode)
 
-
-def _mourner(node: NodeSpec) -> Callable[[Any, Any], Action | None]:
-    restarts = itertools.count()
-
-    def mourn(event: Any, context: Any) -> Action | None:
-        if node.ends_the_graph(event.returncode, next(restarts)) and not context.is_shutdown:
-            return Shutdown(reason=f"{node.name} has ended")
-        return None
-
-    return mourn
+    return Node(
+        package="arepo",
+        executable=node.executable,
+        name=node.name,
+        namespace=namespace,
+        parameters=[dict(node.parameters)],
+        additional_env=node_environment(),
+        output="screen",
+        respawn=True,
+        respawn_delay=RESTART_DELAY,
+        respawn_max_retries=node.max_restarts,
+        on_exit=on_exit,
+    )
 
 
 def _rviz(graph: Graph) -> Action:

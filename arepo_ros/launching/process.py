@@ -1,11 +1,11 @@
 """Running one node as a process, so that it has its last word however it ends."""
 
-import ctypes
 import gc
+import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Self
@@ -13,13 +13,37 @@ from typing import Self
 from arepo_core.errors import InputError
 from arepo_ros.network import announce, check_sockets, local_network
 
+Setting = str | int | bool  # the value of a node's parameter
+
 # Ctrl-Z is among them because a suspended controller would leave the valve as it was.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 PARENT_VARIABLE = "AREPO_PARENT_PID"  # a node does not outlive the launcher that this names
 REFUSED = 2  # the exit code for bad input, which a restart would not mend
-POLL_INTERVAL = 0.05  # s
+POLL_INTERVAL = 0.05  # s within which a stop request is noticed
 # A late picture or checkpoint costs little, a late decision a lot.
 NICENESS = {"sim_camera": 5, "monitor": 8, "trainer": 10, "training_sim": 10}
+THREAD_SETTINGS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+)
+
+
+def node_environment() -> dict[str, str]:
+    """What a launcher adds to its own environment for the nodes."""
+    one_thread = dict.fromkeys(THREAD_SETTINGS, "1")  # the processes are the parallelism
+    return one_thread | local_network() | {PARENT_VARIABLE: str(os.getpid())}
+
+
+def ros_arguments(
+    name: str, namespace: str, parameters: Mapping[str, Setting], log_level: str
+) -> list[str]:
+    arguments = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={namespace}"]
+    for key, value in parameters.items():
+        # ROS reads the value as YAML; quoted, text stays text.
+        arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
+    return [*arguments, "--log-level", log_level]
 
 
 class StopRequest:
@@ -81,7 +105,7 @@ def _spin(executable: str, stop: StopRequest) -> None:
     if PARENT_VARIABLE not in os.environ:  # a launcher speaks for all its nodes
         announce()
     os.nice(NICENESS.get(executable, 0))
-    gc.disable()  # imports leave next to no garbage
+    # ROS is imported only here, where a stop signal or a missing module is already handled.
     from rclpy.executors import SingleThreadedExecutor
 
     module = import_module(f"arepo_ros.nodes.{executable}")
@@ -91,8 +115,6 @@ def _spin(executable: str, stop: StopRequest) -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         gc.freeze()  # a full collection over every imported module would hold up the timers
-        gc.enable()
-        ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the pages that starting up has freed
         try:
             check_sockets()  # before any request is served
             while not stop:

@@ -19,7 +19,7 @@ class TrainerNode(CellNode):
         self.out = Path(self.setting("out", "runs/sim_train"))
         method, steps = self.setting("method", "arepo"), self.setting("steps", 0) or None
         seed, self.jobs = self.setting("seed", 0), self.setting("jobs", 0) or None
-        self.link = lockstep.Link(self.advertise(lockstep.COMMAND).publish, self.inform)
+        self.link = lockstep.SimulatorLink(self.advertise(lockstep.COMMAND).publish, self.inform)
         self.listen(lockstep.RESULT, self.link.receive)
         plant = self.topic_plant if self.setting("topics", False) else None
         run = Run(self.out, self.cell, method, steps, seed, jobs=self.jobs, plant=plant)
