@@ -12,7 +12,7 @@ import numpy as np
 
 from arepo_core.arrays import Array, inverse, like, namespace
 from arepo_core.estimation.flow_prior import FlowPrior
-from arepo_core.estimation.pulsing import follow_strokes, is_pulsing, no_strokes
+from arepo_core.estimation.pulsing import Rhythm
 from arepo_core.spray.footprint import MODES, shaped
 
 # The shared unknowns are these two, the footprint's shape, and the flow factors of some periods.
@@ -53,7 +53,13 @@ class FilterState:
     precision: Array  # [jobs, unknowns, unknowns]
     latest: Array  # [jobs, recent + 1, unknowns]; its rows pick the latest flows, oldest first
     calm: Array  # [jobs, 1] periods since the meter last showed a jump
-    strokes: Array  # [jobs, 3] what is known of a piston pump
+    usual: Array  # these three are the fields of `rhythm`
+    dipped: Array
+    dips: Array
+
+    @property
+    def rhythm(self) -> Rhythm:
+        return Rhythm(self.usual, self.dipped, self.dips)
 
 
 class SurfaceFilter:
@@ -98,7 +104,7 @@ class SurfaceFilter:
             precision=ones[..., None] * self._first_precision,
             latest=ones[..., None] * self._first_latest,
             calm=ones * (settings.recent + 1),
-            strokes=no_strokes(ones),
+            usual=ones[:, 0],dipped=0 * ones[:, 0],dips=0 * ones[:, 0],
         )
 
     def step(self, state: FilterState, modes: Array, frame: Array, meter: Array) -> FilterState:
@@ -145,7 +151,7 @@ class SurfaceFilter:
         # A jump that the meter shows must cost little, or it would be put down to its bias.
         jump = xp.nan_to_num(meter[:, None] * (1 - state.mean[:, METER_BIAS, None]) - newest)
         jumped = jump * jump > METERED_JUMP**2 * prior.change_variance
-        pulsing = like(jump, is_pulsing(state.strokes), "float64")
+        pulsing = like(jump, state.rhythm.pulsing[:, None], "float64")
         walk = prior.change_variance * (1 - (1 - PULSING_WALK) * pulsing)
         change_variance = (walk + jumped * jump * jump)[..., None]
         laid = state.flow[:, None] * deposit
@@ -189,7 +195,7 @@ class SurfaceFilter:
         covariance = inverse(precision)
         update = (gradient[:, None] @ covariance)[:, 0]
         mean = state.mean + update
-        unexplained = (state.calm >= self.settings.recent) & ~is_pulsing(state.strokes)
+        unexplained = (state.calm >= self.settings.recent) & ~state.rhythm.pulsing[:, None]
         refined, covariance = self.settings.flow.refine(mean, covariance, state.latest, unexplained)
 
         moved = like(laid, xp.stack([update, refined - mean], 1)) @ sensitivity
@@ -213,7 +219,7 @@ class SurfaceFilter:
             precision=precision,
             latest=state.latest,
             calm=state.calm,
-            strokes=follow_strokes(state.strokes, flow, xp.isfinite(meter)),
+            **state.rhythm.after(flow, xp.isfinite(meter))._asdict(),
         )
 
     def _screen(self, state: FilterState, surprise: Array) -> tuple[Array, Array]:

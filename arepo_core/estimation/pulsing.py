@@ -1,31 +1,42 @@
 """Recognises a piston pump by its dips, which the filter would otherwise take for lasting jumps."""
 
+from typing import NamedTuple
+
 from arepo_core.arrays import Array, like, namespace
 
-DIP, RECOVERY = 0.55, 0.8  # of the usual flow
-SURGE = 3.0  # flow factor
+DIP, RECOVERY = 0.55, 0.8  # shares of the usual flow below which a dip begins, and lasts
+PACE_IN_DIP = 0.75  # share of the usual flow; the pump has mostly recovered before a dip is seen
+SURGE = 3.0  # flow factor that no piston reaches
 LONGEST_DIP = 12  # periods, as the filter sees it; it lags the pump
-USUAL_MEMORY, DIPS_MEMORY = 0.975, 0.995  # for each period
+USUAL_MEMORY, DIPS_MEMORY = 0.975, 0.995  # for each period: some strokes, and some tens of them
 DIPS = 1.5  # that were lately seen, from which on the pump counts as pulsing
 
 
-def no_strokes(ones: Array) -> Array:
-    """[jobs, 3]: the usual flow factor, the periods in the present dip, and the dips so far."""
-    return namespace(ones).concatenate([ones, 0 * ones, 0 * ones], 1)
+class Rhythm(NamedTuple):
+    """What is known of the dips in a flow that no meter reads. Each field is [jobs]."""
 
+    usual: Array  # flow factor
+    dipped: Array  # periods that the present dip has lasted
+    dips: Array  # that have lately ended
 
-def follow_strokes(strokes: Array, flow: Array, metered: Array) -> Array:
-    """`strokes` a period later. `flow` and `metered` are [jobs]; a meter needs no such help."""
-    usual, dipped, dips = strokes[:, 0], strokes[:, 1], strokes[:, 2]
-    low = (flow < DIP * usual) | ((dipped > 0) & (flow < RECOVERY * usual))
-    ended = like(flow, (dipped > 0) & (dipped <= LONGEST_DIP) & ~low & ~metered)
-    xp = namespace(flow)
-    dips = xp.where(dips > DIPS, dips, DIPS_MEMORY * dips + ended)
-    dips = dips * (dipped < 2 * LONGEST_DIP) * (flow < SURGE)  # no piston does either
-    usual = USUAL_MEMORY * usual + (1 - USUAL_MEMORY) * flow
-    return xp.stack([usual, (dipped + 1) * low, dips], 1)
+    def after(self, flow: Array, metered: Array) -> "Rhythm":
+        """A period later, in which the flow factor was estimated at `flow`."""
+        usual, dipped, dips = self
+        low = ((flow < DIP * usual) | ((dipped > 0) & (flow < RECOVERY * usual))) & ~metered
+        ended = like(flow, self._brief & ~low & ~metered)
+        dips = namespace(flow).where(self.pulsing, dips, DIPS_MEMORY * dips + ended)
+        dips = dips * (dipped < 2 * LONGEST_DIP) * (flow < SURGE)  # no piston does either
+        return Rhythm(USUAL_MEMORY * usual + (1 - USUAL_MEMORY) * flow, (dipped + 1) * low, dips)
 
+    @property
+    def pulsing(self) -> Array:
+        return self.dips > DIPS
 
-def is_pulsing(strokes: Array) -> Array:
-    """[jobs, 1]."""
-    return strokes[:, 2:] > DIPS
+    @property
+    def least_pace(self) -> Array:
+        """The least flow factor to steer for. Waiting out a dip that is over builds a mound."""
+        return PACE_IN_DIP * self.usual * self._brief
+
+    @property
+    def _brief(self) -> Array:
+        return (self.dipped > 0) & (self.dipped <= LONGEST_DIP)

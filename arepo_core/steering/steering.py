@@ -153,7 +153,7 @@ class Steering:
             need=need,
             remaining=remaining * thickening[:, None, None],
             frames=memory.frames,
-            flow=flow.clip(min=self.least_flow),
+            flow=self.panel.xp.maximum(flow, state.rhythm.least_pace).clip(min=self.least_flow),
             flow_deviation=state.flow_variance**0.5,
             thickening=thickening,
             progress=memory.progress,
