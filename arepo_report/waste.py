@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from arepo_core.geometry.panel import Panel
 from arepo_core.job.inspection import MIN_SIGHTINGS
+from arepo_core.spray.deposit import deposit, profiles
 from arepo_core.workcell import Workcell
 from arepo_report.record import Usage
 
@@ -80,7 +81,7 @@ class Ledger:
     def _lay(self) -> None:
         panel, strokes, self._strokes = self._panel, np.reshape(self._strokes, (1, -1, 3)), []
         points, seconds = strokes[..., :2], strokes[..., 2]
-        along_y, along_x = panel.profiles(points, self._cell.spray.sigma)
+        along_y, along_x = profiles(panel, points, self._cell.spray.sigma)
         capture = (along_y @ panel.mask * along_x).sum(-1) * panel.cell_area
-        self._exposure += panel.deposit(points, seconds)[0]
-        self._share += panel.deposit(points, seconds / capture.clip(min=LEAST_CAPTURE))[0]
+        self._exposure += deposit(panel, points, seconds)[0]
+        self._share += deposit(panel, points, seconds / capture.clip(min=LEAST_CAPTURE))[0]

@@ -9,8 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from arepo_core.arm.odometry import SUBSTEPS, travel
 from arepo_core.arrays import merge, shorten
-from arepo_core.geometry.panel import SUBSTEPS, bell, midpoints
+from arepo_core.geometry.panel import midpoints
+from arepo_core.spray.deposit import bell
+from arepo_core.spray.shapes import FLAT_TOP, GAUSSIAN, TrueFootprint
 from arepo_core.workcell import Workcell
 from arepo_sim.plant import Plant, Truth
 from arepo_sim.scenarios import Scenario
@@ -20,10 +23,6 @@ PLUME_MEMORY = 0.9  # of its offset from the nozzle, over one period
 METER_NOISE = 0.02
 # A piston pump's stroke, the dip in flow that ends it, both in s, and the share of flow in the dip.
 PISTON_LEAST, PISTON_MOST = (2.0, 0.3, 0.0), (5.0, 0.6, 0.5)
-
-# A flat top is 1 - (1 - Gaussian)^3: three Gaussians, here as (share of volume, variance), with
-# the second moment of the plain footprint.
-FLAT_TOP = ((18 / 11, 66 / 85), (-9 / 11, 33 / 85), (2 / 11, 22 / 85))
 
 
 @dataclass
@@ -62,8 +61,11 @@ class Simulator(Plant):
             for field in fields(Scenario)
         }
         self._any = {name: bool(values.any()) for name, values in self._each.items()}
-        terms = [FLAT_TOP if s.flat_top else ((1, 1), (0, 1), (0, 1)) for s in scenarios]
-        self._terms = self._tensor(terms)[:, : 3 if self._any["flat_top"] else 1]
+        terms = [FLAT_TOP if s.flat_top else GAUSSIAN for s in scenarios]
+        self._footprint = TrueFootprint(
+            self._tensor(terms)[:, : None if self._any["flat_top"] else 1],
+            *(self._each[name] for name in ("footprint_scale", "ovality", "off_axis")),
+        )
         delay = self._each["frame_delay"] / cell.control.period
         ages = torch.arange(math.ceil(delay.max()) + 1, device=device)
         self._age_weights = (1 - (ages - delay).abs()).clip(min=0)
@@ -89,8 +91,8 @@ class Simulator(Plant):
             late = each["command_delay"] * (0.5 + self._uniform(1)) * (SUBSTEPS / duration)
             commands = [command.lerp(world.command, (late - n).clip(0, 1)) for n in range(SUBSTEPS)]
         world.command = command
-        path, world.velocity = self.panel.travel(
-            world.position, world.velocity, commands, duration, response
+        path, world.velocity = travel(
+            self.panel, world.position, world.velocity, commands, duration, response
         )
         world.position = path[:, -1]
         volume = world.flow * (spray.flow * duration * spraying)
@@ -100,7 +102,8 @@ class Simulator(Plant):
             delivered = self._pump(duration)
             placed, share = placed * delivered, delivered.mean(1)
             volume, world.last_flow = volume * share, world.flow * share
-        world.surface = world.surface + self._deposit(midpoints(path), placed / SUBSTEPS)
+        laid = self._footprint.deposit(self.panel, midpoints(path), placed / SUBSTEPS)
+        world.surface = world.surface + laid
         world.sprayed = world.sprayed + volume
         if self._any["repose_slope"]:
             world.surface = world.surface + self._slide()
@@ -205,17 +208,6 @@ class Simulator(Plant):
     def _draw_flow(self) -> Tensor:
         level, spread = self._each["flow_level"][:, 0], self._each["flow_spread"][:, 0]
         return level * spread ** (2 * self._uniform() - 1)
-
-    def _deposit(self, points: Tensor, volume: Tensor) -> Tensor:
-        """Heights from `volume` [jobs, 1 or n], in m^3, laid at each of `points` [jobs, n, 2]."""
-        each, sigma = self._each, self.cell.spray.sigma
-        centres = (points + each["off_axis"][..., None] * (sigma / math.sqrt(2)))[:, None]
-        share, variance = self._terms.unbind(-1)  # [jobs, terms]
-        size, stretch = sigma * each["footprint_scale"] * variance.sqrt(), each["ovality"].sqrt()
-        along_x = bell(self.panel.x - centres[..., :1], (size * stretch)[..., None, None])
-        along_y = bell(self.panel.y - centres[..., 1:], (size / stretch)[..., None, None])
-        along_y = along_y * (share[..., None] * volume[:, None])[..., None]
-        return along_y.flatten(1, 2).mT @ along_x.flatten(1, 2)
 
     def _slide(self) -> Tensor:
         """The change in height as loose material runs down slopes that are too steep."""

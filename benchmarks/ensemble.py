@@ -49,7 +49,7 @@ class Probe:
         features = lockstep.features()
         opinions = consult(self.own, features[None])
         truth = lockstep.steering.view.target(lockstep.now, lockstep.course, plant.surface)
-        inside = self.own.channel(features, 0)
+        inside = self.own.feature(features, "inside")
         squared = (self.own.reconstruct(opinions.state)[0] - truth) ** 2
         found = {
             "variance": opinions.variance,

@@ -13,6 +13,7 @@ from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import PathCost, cost_gradient, subdivide
 from arepo_core.planning.raster import RasterDesign, check_sprayable
 from arepo_core.policy.windows import FINE_PIXELS, Windows
+from arepo_core.spray.deposit import deposit
 from arepo_core.spray.footprint import Footprint
 from arepo_core.steering.steering import level_raster
 
@@ -34,7 +35,7 @@ def test_the_path_gradient_matches_automatic_differentiation():
     torch.manual_seed(0)
     grid, cost = Panel(PANEL, torch.zeros(0)), PathCost()
     knots, need = (1.6 * torch.rand(1, 12, 2)).requires_grad_(), 0.01 * torch.rand(1, 32, 32)
-    laid = grid.deposit(subdivide(knots, 2), torch.full((1, 22), 0.001))
+    laid = deposit(grid, subdivide(knots, 2), torch.full((1, 22), 0.001))
     segments = knots.diff(dim=1) / 0.1
     total = (
         (((laid - need - (laid - need).mean()) / 0.05) ** 2 - cost.waste * laid / 0.05).sum() * 0.25
@@ -103,7 +104,7 @@ def test_a_surface_too_large_to_plan_is_refused_with_the_largest():
 def test_no_action_breaks_the_speed_limit_or_aims_beyond_the_fence(action, place, step):
     position = np.float32([[place, 1.6 - place]])
     course = Course.straight(position, HEADINGS[5][None], np.float32([[step, 0.1]]), 0.05)
-    velocity, _ = Course.unpack(course.pack()).steer(GRID, np.float32([action]))
+    velocity, _ = course.steer(GRID, np.float32([action]))
     assert np.linalg.norm(velocity) <= 0.8 + 1e-6
     assert abs(position + 0.25 * velocity - 0.8).max() <= 0.85 + 1e-6
 

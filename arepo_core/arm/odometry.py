@@ -1,7 +1,32 @@
-"""The nozzle's path between two measured positions."""
+"""The nozzle's path within a period: as an ideal arm takes it, and between two measured poses."""
 
-from arepo_core.arrays import Array, ramp
-from arepo_core.geometry.panel import SUBSTEPS, Panel, Strokes, midpoints
+from arepo_core.arrays import Array, ramp, shorten
+from arepo_core.geometry.panel import Panel, midpoints
+from arepo_core.spray.deposit import Strokes
+
+SUBSTEPS = 4  # points per period at which the deposit is integrated
+
+
+def travel(
+    panel: Panel,
+    position: Array,
+    velocity: Array,
+    commands: list[Array],
+    duration: float,
+    response: Array | float = 1,
+) -> tuple[Array, Array]:
+    """Follow a velocity command [jobs, 2] for each substep, within the nozzle's limits.
+
+    `response` is the share of the velocity error that the arm tries to close in a substep.
+    Returns the path [jobs, SUBSTEPS + 1, 2], both ends included, and the final velocity.
+    """
+    nozzle, step = panel.cell.nozzle, duration / SUBSTEPS
+    path = [position]
+    for command in commands:
+        change = shorten((command - velocity) * response, nozzle.max_acceleration * step)
+        velocity = velocity + change
+        path.append(panel.fenced(path[-1] + velocity * step))
+    return panel.xp.stack(path, 1), velocity
 
 
 def reckon_path(
@@ -12,7 +37,7 @@ def reckon_path(
     The path is the one that an ideal arm would take, bent to finish where the real one did.
     """
     period = panel.cell.control.period
-    path, velocity = panel.travel(start, velocity, [command] * SUBSTEPS, period)
+    path, velocity = travel(panel, start, velocity, [command] * SUBSTEPS, period)
     miss = end - path[:, -1]
     bend = miss[:, None] * ramp(end, SUBSTEPS + 1)[:, None] / SUBSTEPS
     return path + bend, velocity + miss / period

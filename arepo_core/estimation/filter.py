@@ -104,7 +104,9 @@ class SurfaceFilter:
             precision=ones[..., None] * self._first_precision,
             latest=ones[..., None] * self._first_latest,
             calm=ones * (settings.recent + 1),
-            usual=ones[:, 0],dipped=0 * ones[:, 0],dips=0 * ones[:, 0],
+            usual=ones[:, 0],
+            dipped=0 * ones[:, 0],
+            dips=0 * ones[:, 0],
         )
 
     def step(self, state: FilterState, modes: Array, frame: Array, meter: Array) -> FilterState:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from arepo_core.geometry.panel import Strokes
+from arepo_core.spray.deposit import Strokes
 from arepo_core.workcell import Workcell
 
 MAX_POSES = 20_000

@@ -5,10 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.arm.odometry import reckon_path
+from arepo_core.arm.odometry import SUBSTEPS, reckon_path
 from arepo_core.arrays import Vector
 from arepo_core.errors import InputError
-from arepo_core.geometry.panel import SUBSTEPS
 from arepo_core.job.approach import Approach
 from arepo_core.job.inspection import Verdict
 from arepo_core.job.session import Session

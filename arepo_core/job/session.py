@@ -56,6 +56,7 @@ class Session:
         self.cell = cell
         self._dry_run = dry_run
         self._clocked = ClockedSteering(cell, method=method)
+        self.method = self._clocked.method
         self._scanner, self._repeats = Scanner(), Repeats()
         self._valve = ValveLog(cell.spray.valve_delay)
         self._status_stamp = self._latest = self._surveyed_at = self._landed_at = -math.inf

@@ -94,7 +94,7 @@ class Learner:
         settings = self.settings
         with torch.no_grad():
             samples = {name: part.flatten(1, 2) for name, part in vars(rollout).items()}
-            samples["conditions"] = conditions(samples["features"])
+            samples["conditions"] = conditions(samples["features"], self.method)
             self._remember(samples)
             samples |= self._targets(rollout, last_features) | self._ensemble_policy(samples)
         rl_parts = [

@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from arepo_core.arrays import Array, length, namespace, ramp, shorten
 from arepo_core.geometry.panel import Panel
 from arepo_core.planning.guide import MAX_ADVANCE
 
 ACTIONS = 3  # shift along the lane, shift across it, and the logarithm of the pace
-ACTION_LIMIT = 3.0
-PACE_UNIT = 0.35
+ACTION_LIMIT = 3.0  # three deviations of an untrained policy
+PACE_UNIT = 0.35  # so that the largest action changes the pace about threefold
 RETURN_GAIN = 0.6  # share of the distance to the course closed in a period; 1 rings on a late arm
 SLACK = 0.7  # sigmas that the nozzle may fall behind before the course waits for it
 
 
 @dataclass
 class Course:
+    """Where the nozzle is to go next. An action shifts it sideways and changes its pace."""
+
     position: Array  # [jobs, 2] m, of the nozzle
     heading: Array  # [jobs, 2, 2]; its rows are the axes of the windows and of the action
     stride: Array  # [jobs, 1] samples to advance when the action is zero
@@ -34,27 +34,6 @@ class Course:
         ones = namespace(position).ones_like(position[:, :1])
         ahead = position[:, None] + step[:, None] * ramp(step, MAX_ADVANCE + 1)[:, None]
         return cls(position, heading, ones, ones * shift_unit, ahead, ones, 0 * step)
-
-    def pack(self) -> Array:
-        """One job's course as a vector, to send in a message."""
-        return np.concatenate([np.ravel(part) for part in vars(self).values()], dtype=np.float32)
-
-    @classmethod
-    def unpack(cls, vector: Array) -> Self:
-        parts = np.split(np.asarray(vector, np.float32)[None], [2, 6, 7, 8, -5, -4, -2, -1], 1)
-        position, heading, stride, shift_unit, ahead, gain, offset, unit, authority = parts
-        heading, ahead = heading.reshape(1, 2, 2), ahead.reshape(1, -1, 2)
-        return cls(
-            position,
-            heading,
-            stride,
-            shift_unit,
-            ahead,
-            gain,
-            offset,
-            unit.item(),
-            authority.item(),
-        )
 
     def steer(self, panel: Panel, action: Array) -> tuple[Array, Array]:
         """The velocity [jobs, 2] for `action` [jobs, ACTIONS], and the samples [jobs] it passes."""

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from arepo_core.arrays import Array, like, scatter_sum
-from arepo_core.geometry.panel import Panel, bell
+from arepo_core.geometry.panel import Panel
+from arepo_core.spray.deposit import bell
 
 PITCH = 0.5  # sigmas
 

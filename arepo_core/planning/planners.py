@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from arepo_core.arrays import Array, like, ramp, shorten
-from arepo_core.geometry.panel import bell
 from arepo_core.planning.course import Course
 from arepo_core.planning.guide import MAX_ADVANCE, SAMPLES_PER_SEGMENT, Guide
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
 from arepo_core.planning.raster import top_speed
 from arepo_core.planning.situation import Situation
+from arepo_core.spray.deposit import bell, deposit
 
 
 class LowestCell:
@@ -74,7 +74,7 @@ class SamplingMpc:
         ends = now.position[:, None, None] + steps.cumsum(2)
         points = panel.fenced(panel.xp.concatenate([ends - 0.75 * steps, ends - 0.25 * steps], 2))
         volume = now.flow * (cell.spray.placed_flow * cell.control.period / 2)
-        laid = panel.deposit(points, volume[:, None, None]) / target
+        laid = deposit(panel, points, volume[:, None, None]) / target
         error = (laid - now.need[:, None] / target).reshape(-1, *cell.surface.shape)
         cost = panel.mean(panel.centred(error) ** 2 - self.waste * error)
         return cost.reshape(jobs, -1)

@@ -37,7 +37,7 @@ class Agent:
         with np.errstate(all="ignore"):  # the arbiter drops a proposal that is not finite
             opinion = consult(self.networks, features)
         # A pixel that overhangs the edge averages in zeros; undo that.
-        inside = self.networks.channel(features, 0).clip(0.3, 1)
+        inside = self.networks.feature(features, "inside").clip(0.3, 1)
         return Proposal(
             mean=opinion.mean[0, 0],
             deviation=opinion.deviation[0, 0],
@@ -47,9 +47,8 @@ class Agent:
         )
 
 
-def uncertainty_map(cell: Workcell, course: NDArray, window_variance: NDArray) -> NDArray:
+def uncertainty_map(cell: Workcell, course: Course, window_variance: NDArray) -> NDArray:
     """An agent's decoded deviation [rows, columns], in m, NaN beyond its windows."""
-    place = Course.unpack(course)
-    deviation = np.sqrt(window_variance) * place.height_unit
-    windows = Windows(Panel(cell, place.position))
-    return windows.paint(deviation, place.position[0], place.heading[0])
+    deviation = np.sqrt(window_variance) * course.height_unit
+    windows = Windows(Panel(cell, course.position))
+    return windows.paint(deviation, course.position[0], course.heading[0])

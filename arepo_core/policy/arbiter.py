@@ -26,7 +26,7 @@ class Arbiter:
     def __init__(self, cell: Workcell, method: str | Method = "arepo") -> None:
         self.panel, self.method = Panel(cell, np.zeros(0)), method_named(method)
 
-    def decide(self, course: NDArray, proposals: Sequence[Proposal | None]) -> Decision:
+    def decide(self, course: Course, proposals: Sequence[Proposal | None]) -> Decision:
         """None stands for an agent that did not answer. With no answer, the course is followed."""
         means = np.zeros((len(proposals), 1, ACTIONS), np.float32)
         gaps = np.full((len(proposals), 1), np.nan, np.float32)
@@ -35,16 +35,16 @@ class Arbiter:
                 means[index], gaps[index] = proposal.mean, proposal.gap
         return self._link(course, means, gaps)
 
-    def consult(self, networks: Networks | None, features: NDArray, course: NDArray) -> Decision:
+    def consult(self, networks: Networks | None, features: NDArray, course: Course) -> Decision:
         """Ask all the agents at once, where they are in this process."""
         if networks is None:
             return self.decide(course, [])
         opinions = consult(networks, features[None, None])
         return self._link(course, opinions.mean, opinions.gap)
 
-    def _link(self, course: NDArray, means: NDArray, gaps: NDArray) -> Decision:
+    def _link(self, course: Course, means: NDArray, gaps: NDArray) -> Decision:
         action, weights = np.zeros((1, ACTIONS), np.float32), gaps
         if len(means):
             action, weights = vote(means, gaps, self.method)
-        velocity, advance = Course.unpack(course).steer(self.panel, action)
+        velocity, advance = course.steer(self.panel, action)
         return Decision(velocity[0], advance.item(), weights[:, 0])

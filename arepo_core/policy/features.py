@@ -1,4 +1,10 @@
-"""An agent's input. Lengths count in sigmas and heights in coats, so it fits any workcell."""
+"""An agent's input. Lengths count in sigmas and heights in coats, so it fits any workcell.
+
+The factors and limits below only bring each feature to about unit size. Models depend on them.
+"""
+
+from functools import cache
+from itertools import accumulate, pairwise
 
 from arepo_core.arrays import Array, like, namespace
 from arepo_core.methods import Method
@@ -7,31 +13,59 @@ from arepo_core.planning.guide import Guide
 from arepo_core.planning.raster import top_speed
 from arepo_core.planning.situation import Situation
 from arepo_core.policy.windows import PIXELS, Windows
+from arepo_core.spray.deposit import profiles
 
 FRAMES = 4
-HEIGHT_UNIT = 0.2  # coats
-FEATURE_LIMIT = 6.0
+HEIGHT_UNIT = 0.2  # coats; an error that matters is then about 1
+FEATURE_LIMIT = 6.0  # a wild input must not drive the networks far beyond their training
 NEIGHBOURHOOD = 16.0  # sigmas a side, over which the conditions are averaged
 LOOKAHEAD = (0, 4, 8, 12, 18, 26, 40)  # samples of the guide
-CHANNELS = {"belief": 5, "frames": 1 + 2 * FRAMES}
 
-# The features are the window channels, then numbers. Channel 0 is 1 on the surface and 0 beside
-# it. Channel 1 is the height error, which the decoder has to correct.
+# The features are maps, each sampled to PIXELS values in the windows, and then numbers.
+# `inside` is 1 on the surface and 0 beside it. `error` is what the decoder has to correct.
+MAPS = {
+    "belief": ("inside", "error", "deviation", "residual", "seen"),
+    "frames": (
+        "inside",
+        "error",
+        *(f"error_{age}" for age in range(1, FRAMES)),
+        *(f"seen_{age}" for age in range(FRAMES)),
+    ),
+}
+CHANNELS = {view: len(names) for view, names in MAPS.items()}
+MOTION = {"velocity": 2, "room_ahead": 2, "room_behind": 2}
+CERTAINTY = {"flow_doubt": 1, "roughness": 1, "surface_doubt": 1}
+GUIDANCE = {"ahead": 2 * len(LOOKAHEAD), "nearby": 9, "pace": 1, "thickening": 1}
+GUIDANCE |= {"coats_left": 1, "ending": 1}
+AIR = {"stride": 1, "visibility": 1}
+CONDITIONS = ("flow_doubt", "surface_doubt", "stride", "visibility")
+
+
+@cache
+def layout(method: Method) -> dict[str, slice]:
+    """Where each named feature lies in the vector that the networks read. Models depend on it."""
+    sizes = dict.fromkeys(MAPS[method.view], PIXELS) | MOTION
+    sizes |= CERTAINTY if method.view == "belief" else {}
+    sizes |= GUIDANCE if method.course != "free" else {}
+    sizes |= AIR
+    ends = pairwise(accumulate(sizes.values(), initial=0))
+    return {name: slice(*both) for name, both in zip(sizes, ends, strict=True)}
 
 
 def number_count(method: Method) -> int:
     """How many numbers follow the windows in the features."""
-    return 8 + 3 * (method.view == "belief") + (2 * len(LOOKAHEAD) + 13) * (method.course != "free")
+    return layout(method)["visibility"].stop - CHANNELS[method.view] * PIXELS
 
 
-def conditions(features: Array) -> Array:
-    """[..., 4] of a belief view: doubt of the flow and of the surface, stride and visibility."""
-    first = CHANNELS["belief"] * PIXELS + 6
-    parts = features[..., first : first + 3 : 2], features[..., -2:]
-    return namespace(features).concatenate(parts, -1)
+def conditions(features: Array, method: Method) -> Array:
+    """[..., 4] the features by which an agent recognises its own training environment."""
+    places = layout(method)
+    return namespace(features).concatenate([features[..., places[name]] for name in CONDITIONS], -1)
 
 
-class View:
+class AgentView:
+    """Turns a situation into the agents' features, and the truth into the decoder's target."""
+
     def __init__(self, guide: Guide, method: Method) -> None:
         self.guide, self.method, self.panel = guide, method, guide.panel
         self.windows = Windows(guide.panel)
@@ -46,14 +80,18 @@ class View:
         error = self.panel.centred(now.remaining - now.need) / self.unit
         maps = self._belief_maps(now, error) if believes else self._frame_maps(now)
         pixels = self._sample([xp.ones_like(error), *maps], course)
-        numbers, near = self._motion(now, course), self._neighbourhood(now.position)
+        near = self._neighbourhood(now.position)
+        numbers = self._motion(now, course) | {
+            "stride": xp.log(now.flow * self.guide.stride / 4).clip(-2.5, 2.5) * believes,
+            "visibility": (now.visibility * near).sum((1, 2)) ** 0.5,
+        }
         if believes:
-            numbers += self._certainty(now, error, near)
+            numbers |= self._certainty(now, error, near)
         if self.method.course != "free":
-            numbers += self._guidance(now, course)
-        log_stride = xp.log(now.flow * self.guide.stride / 4).clip(-2.5, 2.5) * believes
-        numbers += [log_stride[:, None], (now.visibility * near).sum((1, 2))[:, None] ** 0.5]
-        return xp.concatenate([pixels, *numbers], 1).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
+            numbers |= self._guidance(now, course)
+        names = list(layout(self.method))[len(maps) + 1 :]
+        parts = [numbers[name].reshape(len(pixels), -1) for name in names]
+        return xp.concatenate([pixels, *parts], 1).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
 
     def target(self, now: Situation, course: Course, surface: Array) -> Array:
         """[jobs, PIXELS] the height error of the true `surface`, for the decoder to learn."""
@@ -83,13 +121,16 @@ class View:
         heights = (heights - mean) * seen
         return [maps[:, age] for maps in (heights, seen) for age in range(FRAMES)]
 
-    def _motion(self, now: Situation, course: Course) -> list[Array]:
+    def _motion(self, now: Situation, course: Course) -> dict[str, Array]:
         """The nozzle's velocity, and how far it is from each side of the fence."""
         xp, panel, cell = self.panel.xp, self.panel, self.panel.cell
         sides = xp.stack([panel.lowest - now.position, panel.highest - now.position], 1)
         sides = sides @ course.heading.mT / (2 * cell.spray.sigma)
-        room = [xp.tanh(side) for side in (xp.amax(sides, 1), -xp.amin(sides, 1))]
-        return [(now.velocity[:, None] @ course.heading.mT)[:, 0] / top_speed(cell), *room]
+        return {
+            "velocity": now.velocity[:, None] @ course.heading.mT / top_speed(cell),
+            "room_ahead": xp.tanh(xp.amax(sides, 1)),
+            "room_behind": xp.tanh(-xp.amin(sides, 1)),
+        }
 
     def _neighbourhood(self, position: Array) -> Array:
         """Weights [jobs, rows, columns] that sum to 1 over a square of the surface near the nozzle.
@@ -106,32 +147,32 @@ class View:
         weights = (inside + 1e-6) * panel.share  # an opening may fill the square
         return like(position, weights / weights.sum((1, 2), keepdims=True))
 
-    def _certainty(self, now: Situation, error: Array, near: Array) -> list[Array]:
-        xp = self.panel.xp
-        numbers = [
-            4 * (now.flow_deviation / now.flow).clip(max=0.5),
-            0.5 * xp.log((error * error * near).sum((1, 2)) + 1e-3),
-            0.5 * xp.log((now.deviation**2 * near).sum((1, 2)) / self.unit**2 + 1e-2),
-        ]
-        return [xp.stack(numbers, 1)]
+    def _certainty(self, now: Situation, error: Array, near: Array) -> dict[str, Array]:
+        xp, variance = self.panel.xp, (now.deviation**2 * near).sum((1, 2))
+        return {
+            "flow_doubt": 4 * (now.flow_deviation / now.flow).clip(max=0.5),
+            "roughness": 0.5 * xp.log((error * error * near).sum((1, 2)) + 1e-3),
+            "surface_doubt": 0.5 * xp.log(variance / self.unit**2 + 1e-2),
+        }
 
-    def _guidance(self, now: Situation, course: Course) -> list[Array]:
+    def _guidance(self, now: Situation, course: Course) -> dict[str, Array]:
         """Where the guide leads, how fast, and how much it has left to lay near the nozzle."""
         xp, guide, cell = self.panel.xp, self.guide, self.panel.cell
-        jobs, sigma = len(now.position), cell.spray.sigma
+        sigma = cell.spray.sigma
         ahead = guide.points(now.progress[:, None] + self._lookahead)
         ahead = (ahead - (now.position + now.aim)[:, None]) @ course.heading.mT / sigma
         ahead = xp.tanh(ahead / (1 + 0.3 * self._lookahead[:, None]))
         probes = now.position[:, None] + sigma * self._probes @ course.heading
-        along_y, along_x = self.panel.profiles(probes, 0.5 * max(sigma, cell.surface.resolution))
+        along_y, along_x = profiles(self.panel, probes, 0.5 * max(sigma, cell.surface.resolution))
         nearby = ((along_y @ (now.remaining * self.panel.mask)) * along_x).sum(-1)
         nearby = nearby * (self.panel.cell_area / guide.raster.coat)
         coats_left = self.panel.mean(now.remaining) / guide.raster.coat
         top_stride = top_speed(cell) * cell.control.period / (0.3 * sigma)
-        numbers = [
-            (course.stride[:, 0] / top_stride).clip(max=2.0),
-            2 * xp.log(now.thickening.clip(0.3, 3.0)),
-            coats_left.clip(max=4.0) / 2,
-            xp.exp(-8 * coats_left),
-        ]
-        return [ahead.reshape(jobs, -1), nearby.clip(max=4.0) - 1, xp.stack(numbers, 1)]
+        return {
+            "ahead": ahead,
+            "nearby": nearby.clip(max=4.0) - 1,
+            "pace": (course.stride / top_stride).clip(max=2.0),
+            "thickening": 2 * xp.log(now.thickening.clip(0.3, 3.0)),
+            "coats_left": coats_left.clip(max=4.0) / 2,
+            "ending": xp.exp(-8 * coats_left),
+        }

@@ -75,7 +75,7 @@ def vote(means: Array, gaps: Array, method: Method) -> tuple[Array, Array]:
 def _without_uncertainty(networks: Networks, features: Array) -> Opinions:
     """An image learner acts alone and decodes nothing, so its map of variances is NaN."""
     mean = image_policy.mean_action(networks.layer, features, networks.method)
-    unknown, zero = networks.channel(features, 0) * math.nan, 0 * mean[..., 0]
+    unknown, zero = networks.feature(features, "inside") * math.nan, 0 * mean[..., 0]
     return Opinions(features, mean, 0 * mean, unknown, zero, zero)
 
 
@@ -87,14 +87,14 @@ def consult(networks: Networks, features: Array) -> Opinions:
     mean, deviation = networks.policy(state)
     decoded, window_variance = networks.reconstruct(state)
 
-    inside = networks.channel(features, 0).clip(0, 1) + 1e-6
+    inside = networks.feature(features, "inside").clip(0, 1) + 1e-6
     share = inside / inside.sum(-1, keepdims=True)
     variance = (window_variance * share).sum(-1)
 
     match networks.method.linker:
         case "recognition":
-            lost = bewilderment(decoded, networks.channel(features, 1), inside)
-            gap = VETO * lost - networks.recognition(conditions(features))
+            lost = bewilderment(decoded, networks.feature(features, "error"), inside)
+            gap = VETO * lost - networks.recognition(conditions(features, networks.method))
         case "gap":
             gap = generalisation_gap(variance, weights["training.variance"])
         case "probability":  # LEEP: the agent whose policy has the highest peak

@@ -10,7 +10,7 @@ from arepo_core.arrays import Array, namespace
 from arepo_core.methods import Method
 from arepo_core.planning.course import ACTIONS
 from arepo_core.policy import image_policy
-from arepo_core.policy.features import CHANNELS, number_count
+from arepo_core.policy.features import CHANNELS, CONDITIONS, layout, number_count
 from arepo_core.policy.windows import PIXELS
 
 EMBEDDING, LATENT, HIDDEN = 192, 64, 192  # sizes of d, z and the hidden layers
@@ -59,7 +59,7 @@ def _layers(method: Method) -> dict[str, tuple[int, int, float]]:
         }
     if method.linker == "recognition":
         layers |= {
-            "recognition.first": (4, RECOGNITION, 3.0),
+            "recognition.first": (len(CONDITIONS), RECOGNITION, 3.0),
             "recognition.second": (RECOGNITION, RECOGNITION, 1.4),
             "recognition.out": (RECOGNITION, 1, 0.1),
         }
@@ -105,13 +105,16 @@ def monte_carlo_variance(means: Array, variances: Array) -> tuple[Array, Array]:
 
 @dataclass
 class Networks:
-    """Features are [agents, jobs, features], or [1, jobs, features] to show all agents the same."""
+    """Every agent's VAE, policy and critic.
+
+    Features are [agents, jobs, features], or [1, jobs, features] to show all agents the same.
+    """
 
     method: Method
     weights: dict[str, Array]
 
-    def channel(self, features: Array, index: int) -> Array:
-        return features[..., index * PIXELS : (index + 1) * PIXELS]
+    def feature(self, features: Array, name: str) -> Array:
+        return features[..., layout(self.method)[name]]
 
     def encode(self, features: Array) -> Array:
         """The denoised state d: the encoded windows, and the numbers as they came."""

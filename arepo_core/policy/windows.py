@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.arrays import Array, like
-from arepo_core.geometry.panel import Panel, bell
+from arepo_core.geometry.panel import Panel
+from arepo_core.spray.deposit import bell
 
 WINDOWS = ((12, 1.0), (8, 3.0))  # pixels a side, and sigmas a pixel
 PIXELS = sum(side * side for side, _ in WINDOWS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.geometry.panel import Panel, Strokes
+from arepo_core.geometry.panel import Panel
 from arepo_core.geometry.places import distances
 from arepo_core.safety.budget import Budget
 from arepo_core.safety.evidence.changes import Changes
@@ -14,6 +14,7 @@ from arepo_core.safety.evidence.flow import FlowCheck
 from arepo_core.safety.evidence.ledger import WIDTHS, Ledger
 from arepo_core.safety.evidence.meter import NO_FLOW
 from arepo_core.safety.evidence.shift import Shift
+from arepo_core.spray.deposit import Strokes, deposit
 
 FROZEN_AFTER = 1.5  # s of spraying under a camera that repeats itself
 DRAINED_AFTER = 1.5  # s; a hose and a meter may run on for this long
@@ -76,8 +77,7 @@ class Audit:
         deposits = np.zeros_like(ledger.laid)
         ledger.wait(period.duration)
         if period.spraying:
-            along_y, along_x = self._panel.profiles(period.strokes.points, self._sigmas)
-            deposits = (along_y * period.strokes.volumes[..., None]).mT @ along_x
+            deposits = deposit(self._panel, *period.strokes, self._sigmas)
             meter.hear(period.meter, period.spraying)
             ledger.lay(deposits, period.meter)
             self.shift.lay(deposits[-1])

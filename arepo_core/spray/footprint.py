@@ -8,7 +8,8 @@ flattens its top. A shape [jobs, modes] weights the modes; its first entry, the 
 import numpy as np
 
 from arepo_core.arrays import Array, like, namespace, to_numpy
-from arepo_core.geometry.panel import REACH, Panel, bell
+from arepo_core.geometry.panel import Panel
+from arepo_core.spray.deposit import REACH, bell, lay
 
 # Of each mode, the row of `_factors` along x and along y.
 MODES = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (3, 0), (0, 3)])
@@ -75,5 +76,5 @@ class Footprint:
         both = bell(distances, self._sigma)[:, None]
         if self.flexible:
             both = both * _factors(distances / self._sigma)
-        along_y = both[:, self._along_y, :, :rows] * volumes[:, None, :, None]
-        return along_y.mT @ both[:, self._along_x, :, rows:]
+        along_y, along_x = both[:, self._along_y, :, :rows], both[:, self._along_x, :, rows:]
+        return lay(along_y, along_x, volumes[:, None])

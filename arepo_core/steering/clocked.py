@@ -12,9 +12,11 @@ from arepo_core.errors import InputError
 from arepo_core.estimation.scan import as_heightmap, complete_scan
 from arepo_core.estimation.trail import Trail
 from arepo_core.methods import Method, method_named
+from arepo_core.planning.course import Course
 from arepo_core.planning.raster import ORIGIN, at_speed, thinnest_coat
 from arepo_core.safety.audit import Audit, Period
 from arepo_core.safety.budget import Budget
+from arepo_core.spray.deposit import deposit
 from arepo_core.spray.metrics import goal_surface
 from arepo_core.steering.resumption import Bookmark, find_place, forecast_roughness
 from arepo_core.steering.steering import Steering
@@ -42,7 +44,7 @@ class Belief:
     progress: float  # share of the needed volume that is laid
     time_left: float  # s of spraying at that flow; 0 or less when the job is done
     features: NDArray[np.float32]  # the agents' input
-    course: NDArray[np.float32]  # a packed Course
+    course: Course
 
     @property
     def done(self) -> bool:
@@ -277,7 +279,7 @@ class ClockedSteering:
             frame = self.audit.for_filter(heights, self.running)
             seen = self._steering.could_be_surface(frame)
             if stamp < time:
-                since = self._steering.panel.deposit(*self._trail.strokes(stamp, time))
+                since = deposit(self._steering.panel, *self._trail.strokes(stamp, time))
                 frame = frame + self._steering.state.flow.item() * since
             total += np.where(seen, frame, 0)
             count += seen
@@ -293,7 +295,7 @@ class ClockedSteering:
     def _belief(self, time: float) -> Belief:
         steering = self._steering
         position, velocity = self._trail.motion(time)
-        unseen = steering.panel.deposit(*self._trail.strokes(self._filtered_to, time))
+        unseen = deposit(steering.panel, *self._trail.strokes(self._filtered_to, time))
         now = steering.situation(position, velocity, unseen)
         course, need = steering.course(now), steering.panel.mean(now.need).item()
         flow = steering.state.flow.item() * self.cell.spray.placed_flow
@@ -308,5 +310,5 @@ class ClockedSteering:
             features=steering.view.features(now, course)[0],
             course=replace(
                 course, height_unit=steering.view.unit, authority=float(self._agents_steer)
-            ).pack(),
+            ),
         )

@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from arepo_core.arm.response import ArmResponse
 from arepo_core.arrays import Array, like, merge, to_numpy
 from arepo_core.estimation.filter import SurfaceFilter
-from arepo_core.geometry.panel import Panel, Strokes
+from arepo_core.geometry.panel import Panel
 from arepo_core.methods import Method
 from arepo_core.planning.course import RETURN_GAIN, Course
 from arepo_core.planning.guide import MAX_ADVANCE, Guide
 from arepo_core.planning.planners import PLANNERS
 from arepo_core.planning.raster import ORIGIN, Raster, RasterDesign, plan_raster, thinnest_coat
 from arepo_core.planning.situation import Situation
-from arepo_core.policy.features import FRAMES, View
+from arepo_core.policy.features import FRAMES, AgentView
+from arepo_core.spray.deposit import Strokes, deposit
 from arepo_core.spray.footprint import Footprint, shaped
 from arepo_core.spray.metrics import goal_surface
 from arepo_core.workcell import Workcell
@@ -75,7 +76,7 @@ class Steering:
         self.planned_need = to_numpy(goal - scan).mean(0) if need is None else need
         self.footprint = Footprint(self.panel, flexible=method.estimator.shape_deviation > 0)
         self.guide = Guide(self.footprint, raster_for(cell, method, self.planned_need, start))
-        self.view = View(self.guide, method)
+        self.view = AgentView(self.guide, method)
         self.planner = PLANNERS[method.course](self.guide) if method.course in PLANNERS else None
         self.state = self.filter.start(_flat(scan), _flat(variance))
         self.memory = self._new_memory(scan, goal)
@@ -139,7 +140,7 @@ class Steering:
         late = self.arm.lateness * self.cell.control.period
         onward = self.panel.fenced(position + late * self.arm.effort)
         volume = flow[:, None] * late * self.cell.spray.placed_flow
-        coming = self.panel.deposit(0.5 * (position + onward)[:, None], volume)
+        coming = deposit(self.panel, 0.5 * (position + onward)[:, None], volume)
         need = memory.goal - estimate - coming
         remaining = self.remaining()
         thickening = self.thickening(need, remaining) * (self.method.course != "free")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.methods import Method
+from arepo_core.planning.course import Course
 from arepo_core.policy.agent import Proposal
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.linker import consult
@@ -31,7 +32,7 @@ class Decider:
     ) -> None:
         self.arbiter, self._is_recorded = Arbiter(cell, method), is_recorded
         self._networks = Networks(method, model.weights) if model else None
-        self._waiting: list[tuple[NDArray, NDArray, Any, float]] = []
+        self._waiting: list[tuple[NDArray, Course, Any, float]] = []
 
     def add(self, log: JobLog, belief: Belief, recorded: Any, spent: float) -> None:
         """`recorded` is the bag's Decision or None, and `spent` the s that the belief took."""

@@ -16,6 +16,9 @@ from arepo_core.arrays import Vector
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import SURFACE_FRAME
 from arepo_core.job.states import Outlook
+from arepo_core.methods import Method
+from arepo_core.planning.course import Course
+from arepo_core.policy.features import layout
 from arepo_core.workcell import Workcell
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from arepo_core.geometry.frames import FrameTree
 
 FRAME = SURFACE_FRAME
+COURSE_VECTORS = ("position", "heading", "ahead", "offset")
+COURSE_NUMBERS = ("stride", "shift_unit", "gain", "height_unit", "authority")
 OUTLOOK_TEXTS = ("problem", "objection", "fault", "notice", "verdict", "finding")
 
 
@@ -71,6 +76,37 @@ def read_pose(message: PoseStamped, frames: FrameTree, now: float) -> NozzlePose
 def to_twist(velocity: Vector, turn: Vector) -> Twist:
     linear, angular = (Vector3(x=x, y=y, z=z) for x, y, z in (velocity.tolist(), turn.tolist()))
     return Twist(linear=linear, angular=angular)
+
+
+def to_features(features: NDArray, method: Method) -> list[msg.Feature]:
+    places = layout(method).items()
+    return [msg.Feature(name=name, values=to_floats(features[place])) for name, place in places]
+
+
+def read_features(features: list[msg.Feature], method: Method) -> NDArray[np.float32]:
+    if [feature.name for feature in features] != list(layout(method)):
+        raise InputError(f"the estimator's features are not those of the method {method.name}")
+    return np.concatenate([read_floats(feature.values) for feature in features])
+
+
+def to_course(course: Course) -> msg.Course:
+    vectors = {name: np.ravel(getattr(course, name)).tolist() for name in COURSE_VECTORS}
+    numbers = {name: np.asarray(getattr(course, name), float).item() for name in COURSE_NUMBERS}
+    return msg.Course(**vectors, **numbers)
+
+
+def read_course(course: msg.Course) -> Course:
+    return Course(
+        position=read_floats(course.position)[None],
+        heading=read_floats(course.heading).reshape(1, 2, 2),
+        stride=np.full((1, 1), course.stride, np.float32),
+        shift_unit=np.full((1, 1), course.shift_unit, np.float32),
+        ahead=read_floats(course.ahead).reshape(1, -1, 2),
+        gain=np.full((1, 1), course.gain, np.float32),
+        offset=read_floats(course.offset)[None],
+        height_unit=course.height_unit,
+        authority=course.authority,
+    )
 
 
 def to_outlook(outlook: Outlook) -> msg.Outlook:

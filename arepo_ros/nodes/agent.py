@@ -50,7 +50,8 @@ class AgentNode(CellNode):
     def on_belief(self, belief: msg.Belief) -> None:
         if self.agent is None or belief.outlook.problem:
             return
-        proposal = self.agent.propose(messages.read_floats(belief.features))
+        features = messages.read_features(belief.features, self.agent.networks.method)
+        proposal = self.agent.propose(features)
         self.proposal_out.publish(
             msg.Proposal(
                 header=belief.header,

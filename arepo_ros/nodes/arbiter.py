@@ -67,7 +67,7 @@ class ArbiterNode(CellNode):
         if self.agents and all(proposal is None for proposal in proposals):
             message.outlook.problem = message.outlook.problem or "no agent answers"
         if not message.outlook.problem:
-            decision = self.arbiter.decide(messages.read_floats(belief.course), proposals)
+            decision = self.arbiter.decide(messages.read_course(belief.course), proposals)
             message.velocity = np.array(decision.velocity, np.float64)
             message.advance = float(decision.advance)
             message.weights = messages.to_floats(decision.weights)

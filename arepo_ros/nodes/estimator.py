@@ -133,8 +133,8 @@ class EstimatorNode(CellNode):
         belief, self.outlook = self.session.update(now)
         message = Belief(header=messages.to_header(now), outlook=messages.to_outlook(self.outlook))
         if belief:
-            message.features = messages.to_floats(belief.features)
-            message.course = messages.to_floats(belief.course)
+            message.features = messages.to_features(belief.features, self.session.method)
+            message.course = messages.to_course(belief.course)
         self.belief_out.publish(message)
         time.sleep(HEAD_START)
         self.intake_out.publish(self.session.intake(message.header))

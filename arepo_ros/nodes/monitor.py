@@ -105,7 +105,7 @@ class MonitorNode(CellNode):
         """Empty for an agent that has answered none of the latest beliefs."""
         for belief in self.beliefs:
             if proposal is not None and proposal.header.stamp == belief.header.stamp:
-                course = messages.read_floats(belief.course)
+                course = messages.read_course(belief.course)
                 variance = messages.read_floats(proposal.window_variance)
                 return uncertainty_map(self.cell, course, variance)
         return np.full(self.cell.surface.shape, np.nan)

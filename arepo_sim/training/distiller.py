@@ -92,10 +92,10 @@ class Distiller:
         jitter = torch.randn(action.shape, generator=self.pupil.generator, device=action.device)
         running = self.practice.step(action + JITTER * jitter)[1]
 
-        dimmed, linked = features.clone(), conditions(features)
+        dimmed, linked = features.clone(), conditions(features, self.method)
         dimmed[:, SIGHTINGS] *= self._for_agents
         dimmed[:, -1:] *= self._for_agents.sqrt()  # the last feature is the visibility's root
         linked[:, -1:] *= self._for_linker.sqrt()
         votes = self.teacher.recognition(linked[None]).softmax(0) * running
         wanted = answers(self.teacher, dimmed[None]).transpose(0, 1)
-        return Lesson(features.half(), conditions(features), wanted, votes.T)
+        return Lesson(features.half(), conditions(features, self.method), wanted, votes.T)
