@@ -33,9 +33,7 @@ def evaluate(
         report: Folder to draw the finished surfaces and the learning curves in.
         json: Print one JSON object and nothing else.
     """
-    from rich.console import Console
-    from rich.progress import track
-
+    from arepo_cli.progress import track
     from arepo_core import Workcell
     from arepo_core.storage.user_files import shipped
     from arepo_report.folder import make_folder
@@ -45,13 +43,9 @@ def evaluate(
     trials = scoreboard.plan(cell, model, sum(method, ()), sum(scenario, ()), jobs, seed, device)
     if report:
         report = make_folder(report)
-    console = Console(stderr=True)
-    progress = track(
-        trials, "spraying", console=console, transient=True, disable=not console.is_terminal
-    )
-    scores = [trial.run() for trial in progress]
+    scores = [trial.run() for trial in track(trials, "spraying")]
     # First, so that a picture which cannot be drawn does not cost the figures.
-    print(dumps(scoreboard.summary(scores)) if json else scoreboard.table(scores))
+    print(dumps(scoreboard.summary(scores)) if json else scoreboard.tables(scores))
     if report:
         from arepo_sim.evaluation import plots
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
@@ -43,25 +43,12 @@ def train(
         json: Print one JSON object and nothing else.
     """
     _one_thread()
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from arepo_sim.pixels import training
+    from arepo_cli.progress import training_bar
+    from arepo_sim.pixels.training import PixelRun
 
     settings = dict(map(_setting, sum(changes, ())))
-    run = training.Run(out, env, method, preset, steps, seed, device, overlays, settings)
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("starting", total=None)
-
-    def show(now: training.Progress) -> None:
-        text = f"return {now.recent_return:.4g}".replace("nan", "-")
-        bar.update(task, completed=now.steps, total=now.total, description=text)
-        if now.saved and not console.is_terminal:
-            console.print(f"step {now.steps} of {now.total}: {text}")
-
-    with redirect_stdout(sys.stderr), bar:  # an environment may print
+    run = PixelRun(out, env, method, preset, steps, seed, device, overlays, settings)
+    with redirect_stdout(sys.stderr), training_bar() as show:  # an environment may print
         card = run.train(show)
     summary = f"{out} holds {card.method} after {card.steps} steps of {card.env}"
     print(card.model_dump_json() if json else summary)
@@ -88,15 +75,10 @@ def evaluate(
         json: Print one JSON object and nothing else.
     """
     _one_thread()
-    from rich.console import Console
-    from rich.progress import track
-
+    from arepo_cli.progress import track
     from arepo_sim.pixels import evaluation
 
-    console = Console(stderr=True)
-    shown = partial(
-        track, description=variant, console=console, transient=True, disable=not console.is_terminal
-    )
+    shown = partial(track, description=variant)
     with redirect_stdout(sys.stderr):
         figures = evaluation.evaluate(folder, variant, episodes, data, seed, device, shown)
     if json:
@@ -113,7 +95,7 @@ def _one_thread() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
     """A value is JSON, or else a word."""
     name, _, value = text.partition("=")
     try:

@@ -27,9 +27,7 @@ def train(
         jobs: Jobs that each agent sprays side by side in a process. The default suits the device.
         teacher: A model trained only in dust, to start from and carry over to every visibility.
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
+    from arepo_cli.progress import training_bar
     from arepo_core import Workcell
     from arepo_core.policy.model import Model
     from arepo_sim import training
@@ -41,21 +39,8 @@ def train(
         return
     cell = Workcell.load(workcell) if workcell else None
     taught_by = Model.load(teacher) if teacher else None
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("starting", total=None)
-
-        def show(now: training.Progress) -> None:
-            text = "Rrms " + " ".join(f"{value:.1f}" for value in now.rrms_mm) + " mm"
-            text = text.replace("nan", "-")
-            bar.update(task, completed=now.steps, total=now.total, description=text)
-            if now.saved and not console.is_terminal:
-                console.print(f"step {now.steps} of {now.total}: {text}")
-
-        command = shlex.join(["arepo", *sys.argv[1:]])
+    command = shlex.join(["arepo", *sys.argv[1:]])
+    with training_bar() as show:
         model = training.train(
             out, cell, method, steps, seed, device, jobs, command, teacher=taught_by, report=show
         )

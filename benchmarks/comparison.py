@@ -28,7 +28,7 @@ from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK
 from arepo_sim.simulator import Simulator
 from arepo_sim.training import Run
-from arepo_sim.training.run_folder import CURVE
+from arepo_sim.training.checkpoint import CURVE
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 LEARNED = [name for name, method in METHODS.items() if method.agents]
@@ -65,14 +65,14 @@ def train_and_score(out: Path, name: str, seed: int, steps: int, jobs: int, devi
     print(f"{folder.name}: Rrms {np.round(means['rrms_mm'], 2)} mm", flush=True)
 
 
-def pooled(name: str, folders: list[Path]) -> list[scoreboard.Score]:
-    """A score for each scenario, with each training seed's mean as a sample."""
-    seeds = [json.loads((folder / SCORES).read_text()) for folder in folders]
-    figures = {key: np.array([seed[key] for seed in seeds]).T for key in seeds[0]}
-    return [
-        scoreboard.Score(name, scenario, {k: v[n] for k, v in figures.items()}, np.zeros(0), None)
-        for n, scenario in enumerate(SCENARIOS)
-    ]
+def pooled(folders: dict[str, list[Path]], key: str) -> str:
+    """The table of one metric, with each training seed's mean as a sample."""
+    samples = {}
+    for name, seeds in folders.items():
+        means = np.array([json.loads((folder / SCORES).read_text())[key] for folder in seeds])
+        samples |= {(name, scenario): means[:, n] for n, scenario in enumerate(SCENARIOS)}
+    title, digits = scoreboard.COLUMNS[key]
+    return scoreboard.table(title, samples, digits)
 
 
 def main(
@@ -94,15 +94,14 @@ def main(
                 for name in names
             ]:
                 future.result()
-    scores = [score for name in LEARNED for score in pooled(name, folders[name])]
-    columns = [key for key in scoreboard.COLUMNS if key in scores[0].figures]
-    (out / "tables.md").write_text(scoreboard.table(scores, columns) + "\n")
+    tables = [pooled(folders, key) for key in scoreboard.COLUMNS if key != "decision_ms"]
+    (out / "tables.md").write_text("\n\n".join(tables) + "\n")
     curves = {
         name: [json.loads((folder / CURVE).read_text()) for folder in folders[name]]
         for name in LEARNED
     }
     plots.draw_curves(curves, out / "learning.png")
-    print(scoreboard.table(scores, ["rrms_mm", "waste_percent"]))
+    print(tables[0])
 
 
 if __name__ == "__main__":

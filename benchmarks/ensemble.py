@@ -83,13 +83,11 @@ def main(model: Path | None = None, jobs: int = 32, seed: int = 0, device: str =
     for agent in range(method.agents):
         weights = {name: values[agent : agent + 1] for name, values in loaded.weights.items()}
         contenders[f"agent {agent} alone"] = (method, weights)
-    probe, scores = Probe(method, loaded, new_plant()), []
+    probe, outcomes = Probe(method, loaded, new_plant()), {}
     for label, contender in contenders.items():
-        outcome = run_jobs(new_plant(), *contender, probe if not scores else None)
-        for name in BENCHMARK:
-            figures = {key: values[scenarios == name] for key, values in outcome.figures.items()}
-            scores.append(scoreboard.Score(label, name, figures, outcome.errors[0], None))
-    print(scoreboard.table(scores, ["rrms_mm", "waste_percent"]))
+        figures = run_jobs(new_plant(), *contender, None if outcomes else probe).figures
+        outcomes |= {(label, s): figures["rrms_mm"][scenarios == s] for s in BENCHMARK}
+    print(scoreboard.table("Rrms, mm", outcomes))
 
     print("\nMean weight of each agent")
     for linker in LINKERS[:2]:

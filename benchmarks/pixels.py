@@ -20,7 +20,7 @@ from arepo_core.policy.model import replace_file
 from arepo_sim.pixels.evaluation import evaluate
 from arepo_sim.pixels.folder import RETURNS
 from arepo_sim.pixels.looks import VARIANTS
-from arepo_sim.pixels.training import Run
+from arepo_sim.pixels.training import PixelRun
 
 SCORES = "scores.json"
 SMOOTHING = 8  # episodes
@@ -92,7 +92,9 @@ def main(
         folder, (method, changes) = out / row / f"seed{seed}", ROWS[row]
         scores = scored(folder, protocol)
         if missing := [variant for variant in VARIANTS if variant not in scores]:
-            card = Run(folder, env, method, preset, steps, seed, device, changes=changes).train()
+            card = PixelRun(
+                folder, env, method, preset, steps, seed, device, changes=changes
+            ).train()
             if card.steps != steps:
                 raise SystemExit(f"{folder} has {card.steps} steps already; choose another --out")
             scores["cpu_seconds"] = card.cpu_seconds

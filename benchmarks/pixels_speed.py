@@ -16,16 +16,12 @@ from torch import Tensor, distributions, nn
 from torch.nn import functional
 
 from arepo_core.pixels.learner import Learner
+from arepo_core.pixels.networks import mlp
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import HEADS, Settings, Spaces, settings_for
 from arepo_core.pixels.trp import sinusoids
 
 SPACES = Spaces(channels=3, actions=1)
-
-
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    first, second = nn.Linear(inputs, hidden), nn.Linear(hidden, hidden)
-    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 class Plain(nn.Module):
@@ -43,8 +39,10 @@ class Plain(nn.Module):
             return [nn.Linear(flat, width), nn.LayerNorm(width), nn.Tanh()] if wanted else []
 
         self.encoder = nn.Sequential(*layers, nn.Flatten(), *projection(shared))
-        self.actor = nn.Sequential(*projection(not shared), mlp(width, settings.hidden, 2))
-        twins = [mlp(width + 1, settings.hidden, 1) for _ in range(2)]
+        self.actor = nn.Sequential(
+            *projection(not shared), mlp(nn.Linear, width, settings.hidden, 2)
+        )
+        twins = [mlp(nn.Linear, width + 1, settings.hidden, 1) for _ in range(2)]
         self.critic = nn.ModuleList([nn.Sequential(*projection(not shared)), *twins])
         block = nn.TransformerEncoderLayer(
             width, HEADS, 2 * width, 0, "gelu", batch_first=True, norm_first=True
@@ -55,7 +53,7 @@ class Plain(nn.Module):
                 "token": nn.Embedding(1, width),
                 "embed": nn.Linear(1, width),
                 "blocks": nn.Sequential(block, deepcopy(block)),
-                "head": mlp(width, width, 1),
+                "head": mlp(nn.Linear, width, width, 1),
             }
         )
         self.target_encoder, self.target_critic = deepcopy(self.encoder), deepcopy(self.critic)

@@ -42,14 +42,14 @@ def main(
     }
     if {"arepo", "arepo-trp"} <= set(means):
         means["arepo-trp less arepo"] = means["arepo-trp"] - means["arepo"]
-    scores = [
-        scoreboard.Score(label, scenario, {"rrms_mm": column}, np.zeros(0), None)
+    samples = {
+        (label, scenario): seeds
         for label, values in means.items()
-        for scenario, column in zip(
+        for scenario, seeds in zip(
             [*NAMES, "faults"], [*values.T, values[:, 1:].mean(1)], strict=True
         )
-    ]
-    print(scoreboard.table(scores, ["rrms_mm"]))
+    }
+    print(scoreboard.table("Rrms, mm", samples))
 
 
 if __name__ == "__main__":

@@ -30,9 +30,10 @@ from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK, SCENARIOS
 from arepo_sim.simulator import Simulator
 from arepo_sim.training import train, training_seed
+from arepo_sim.training.checkpoint import Checkpoint
 from arepo_sim.training.curriculum import training_scenarios
 from arepo_sim.training.practice import Practice
-from arepo_sim.training.run_folder import Checkpoint, claim
+from arepo_sim.training.run_folder import claim
 from arepo_sim.training.trainer import Trainer
 
 SMALL = panel(0.8, 0.8, resolution=0.1)

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from arepo_core import InputError
 from arepo_core.policy.model import CARD, WEIGHTS, Model
 from arepo_sim.training import train
-from arepo_sim.training.run_folder import CHECKPOINT
+from arepo_sim.training.checkpoint import CHECKPOINT
 
 SMALL = panel(0.8, 0.8, resolution=0.1)
 
@@ -124,3 +124,10 @@ def test_a_single_agent_is_no_teacher(run, tmp_path):
     with pytest.raises(InputError, match="must be an ensemble"):
         train(tmp_path / "pupil", teacher=Model.load(run))
     assert not (tmp_path / "pupil").exists()
+
+
+def test_a_refused_run_takes_away_only_the_folders_that_it_made(tmp_path):
+    for out in (tmp_path, tmp_path / "runs/new"):
+        with pytest.raises(InputError, match="jobs must be"):
+            train(out, SMALL, jobs=0)
+        assert list(tmp_path.iterdir()) == []

@@ -20,8 +20,8 @@ from arepo_core.steering.clocked import ClockedSteering
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator
 from arepo_sim.training import train
+from arepo_sim.training.checkpoint import Checkpoint
 from arepo_sim.training.image_trainer import ImageTrainer
-from arepo_sim.training.run_folder import Checkpoint
 from arepo_sim.training.trainer import Trainer
 
 SMALL = panel(0.8, 0.8, resolution=0.1)

@@ -19,7 +19,7 @@ from arepo_sim.pixels import control, looks
 from arepo_sim.pixels.control import TASKS, ControlTask
 from arepo_sim.pixels.environments import fit
 from arepo_sim.pixels.evaluation import evaluate
-from arepo_sim.pixels.training import Run
+from arepo_sim.pixels.training import PixelRun
 
 DATA = Path(__file__).parents[2] / "shared/data/dmcontrol_gb"
 
@@ -105,7 +105,7 @@ def test_the_green_key_agrees_with_colorsys():
 
 
 def test_generated_looks_are_labelled(tmp_path):
-    Run(tmp_path, "cartpole-swingup", "sac", steps=1, changes=TINY).train()
+    PixelRun(tmp_path, "cartpole-swingup", "sac", steps=1, changes=TINY).train()
     card = json.loads((tmp_path / "policy.json").read_text())
     (tmp_path / "policy.json").write_text(json.dumps(card | {"repeat": 500}))
     plain, colours, clips = (evaluate(tmp_path, variant, 2) for variant in looks.VARIANTS)

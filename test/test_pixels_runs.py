@@ -17,11 +17,12 @@ from arepo_core import InputError
 from arepo_core.pixels import learner
 from arepo_core.pixels.learner import Learner
 from arepo_core.pixels.replay import Replay
-from arepo_sim.pixels import folder, training
+from arepo_sim.pixels import folder
 from arepo_sim.pixels.adapter import Adapter
 from arepo_sim.pixels.evaluation import evaluate
-from arepo_sim.pixels.folder import CARD, CHECKPOINT, POLICY, Checkpoint
-from arepo_sim.pixels.training import Run
+from arepo_sim.pixels.folder import CARD, CHECKPOINT, POLICY, PixelCheckpoint
+from arepo_sim.pixels.training import PixelRun
+from arepo_sim.training import run_log
 from arepo_sim.training.run_folder import claim
 
 SET_TINY = ["--set", *(f"{name}={json.dumps(value)}" for name, value in TINY.items())]
@@ -33,11 +34,11 @@ def few_overlays(monkeypatch):
 
 
 def train(out, steps, env="Beacon-v0", method="trp", report=lambda _: None, **changes):
-    return Run(out, env, method, steps=steps, changes=TINY | changes).train(report)
+    return PixelRun(out, env, method, steps=steps, changes=TINY | changes).train(report)
 
 
 def restored(out):
-    checkpoint = Checkpoint.load(out)
+    checkpoint = PixelCheckpoint.load(out)
     card = checkpoint.notes.card
     agent, replay = Learner(card.settings, card.spaces), Replay(card.settings, card.spaces)
     agent.restore(checkpoint.state)
@@ -77,17 +78,16 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch, stop
         if now.steps == stop + 3:
             raise KeyboardInterrupt
 
-    clock = SimpleNamespace(monotonic=lambda: 0.0, process_time=lambda: 0.0)
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
     changes = {"capacity": 64, "encoder_polyak": 0.05, "update_every": 5}
     train(tmp_path / "whole", 70, **changes)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "CHECKPOINT_INTERVAL", 10)
-        patch.setattr(training, "time", clock)
+        patch.setattr(run_log, "time", clock)
         patch.setattr(folder, "PART_BYTES", 5000)
         train(tmp_path / "broken", 70, report=interrupt, **changes)
-    assert Checkpoint.load(tmp_path / "broken").notes.card.steps == stop
-    assert Run(tmp_path / "broken").train().steps == 70
-    whole, resumed = (Checkpoint.load(tmp_path / name) for name in ("whole", "broken"))
+    assert PixelCheckpoint.load(tmp_path / "broken").notes.card.steps == stop
+    assert PixelRun(tmp_path / "broken").train().steps == 70
+    whole, resumed = (PixelCheckpoint.load(tmp_path / name) for name in ("whole", "broken"))
     torch.testing.assert_close(resumed.state, whole.state, rtol=0, atol=0)
     assert resumed.notes.returns == whole.notes.returns
     buffers = [restored(tmp_path / name)[1].since(np.array([0])) for name in ("whole", "broken")]
@@ -236,12 +236,12 @@ def test_a_damaged_file_is_named(tmp_path, trained, pattern):
     (path,) = tmp_path.glob(pattern)
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(InputError, match=path.name):
-        evaluate(tmp_path) if pattern in (CARD, POLICY) else Run(tmp_path, steps=20).train()
+        evaluate(tmp_path) if pattern in (CARD, POLICY) else PixelRun(tmp_path, steps=20).train()
 
 
 def test_a_folder_in_use_or_with_another_model_is_refused(tmp_path, trained):
     with claim(trained), pytest.raises(InputError, match="another training run"):
-        Run(trained, steps=20).train()
+        PixelRun(trained, steps=20).train()
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="holds a model"):
         train(tmp_path, 5)

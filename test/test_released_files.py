@@ -15,7 +15,7 @@ from arepo_core.job.layer_store import LayerStore
 from arepo_core.policy.agent import Agent
 from arepo_core.policy.model import Model
 from arepo_sim.pixels.evaluation import evaluate
-from arepo_sim.pixels.training import Run
+from arepo_sim.pixels.training import PixelRun
 from arepo_sim.training import train
 
 RELEASED = Path(__file__).parent / "released"
@@ -88,7 +88,7 @@ def test_a_pixel_run_scores_the_same_and_resumes_in_mid_episode(runs, tmp_path):
     folder = shutil.copytree(runs / "pixels", tmp_path / "run")
     stored = json.loads((runs / "pixels-scores.json").read_text())
     assert evaluate(folder, episodes=3)["returns"] == pytest.approx(stored["returns"], abs=1e-4)
-    Run(folder, steps=56).train()
+    PixelRun(folder, steps=56).train()
     returns = np.array(json.loads((folder / "returns.json").read_text()))
     assert returns == pytest.approx(np.array(stored["resumed_returns"]), abs=0.01)
 

@@ -1,1 +1,1 @@
-"""The training losses and updates. The only part of the core that needs torch."""
+"""How the spraying agents learn, and their export to ONNX. It needs torch."""

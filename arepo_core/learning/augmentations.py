@@ -10,11 +10,11 @@ from arepo_core.policy.features import CHANNELS
 
 # Heights are in the view's unit, a fifth of a coat, and lengths in sigmas.
 SEEPAGE = 0.3  # share of the frames' error that the estimate takes on
-WAVES = 6
+WAVES = 6  # whose sum stands for smooth noise
 
 
 class SensorFaults:
-    """`places` [pixels, 2] are those of the pixels in the windows of a belief view."""
+    """Spoils a belief view's windows at random. `places` [pixels, 2] are those of its pixels."""
 
     def __init__(self, places: NDArray, device: str | torch.device) -> None:
         self.places = torch.tensor(places, dtype=torch.float32, device=device)

@@ -30,7 +30,7 @@ TOLERANCE = 1e-3  # of an output's difference, over 1 plus its size
 
 
 class OneAgent(torch.nn.Module):
-    """Features [batch, features] in, and OUTPUTS out, each [batch, ...]."""
+    """An agent in the form that torch exports: [batch, features] in, and OUTPUTS out."""
 
     def __init__(self, model: Model, index: int) -> None:
         super().__init__()

@@ -7,18 +7,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arepo_core.learning.return_prediction import ReturnPrediction, return_windows
+from arepo_core.learning.trainee import Trainee
 from arepo_core.methods import Method
-from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
 from arepo_core.policy import losses
 from arepo_core.policy.features import conditions
 from arepo_core.policy.linker import consult, linker_weights, mixture
-from arepo_core.policy.networks import RL_LAYERS, VAE_LAYERS, Networks
+from arepo_core.policy.networks import RL_LAYERS, VAE_LAYERS
 
-STATISTICS_MEMORY = 0.97  # per iteration
+STATISTICS_MEMORY = 0.97  # per iteration, so that an agent's statistics follow its progress
+REWARD_UNIT = 3  # times the rewards' rms; it keeps values near 1 in any cell
+# Limits that keep one outlier from ruling an update, in that unit, in deviations, and as a log.
+MAX_REWARD, MAX_ADVANTAGE, MAX_LOG_RATIO = 5, 8, 2
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """The sizes, rates and loss weights of Algorithm 1, of which the paper gives none."""
+
     jobs: int = 96  # per agent, side by side
     horizon: int = 16  # steps of each job between updates
     epochs: int = 3
@@ -28,9 +33,9 @@ class Hyperparameters:
     trp_rate: float = 3e-4
     discount: float = 0.96
     smoothing: float = 0.8  # lambda of the advantage estimate
-    clip: float = 0.2
-    beta: float = 0.003
-    value_head: float = 0.02
+    clip: float = 0.2  # epsilon of equation 3
+    beta: float = 0.003  # weight of the VAE's divergence
+    value_head: float = 0.02  # weight of its loss, beside the VAE's
     entropy: float = 0.006  # alpha 1
     coherence: float = 0.01  # weight of equation 11
     coherence_share: float = 0.125  # of each minibatch on which every agent is consulted
@@ -38,7 +43,7 @@ class Hyperparameters:
 
 @dataclass
 class Rollout:
-    """Each field starts [agents, steps, jobs]."""
+    """What the agents met and did since the last update. Fields start [agents, steps, jobs]."""
 
     features: Tensor
     truth: Tensor  # the true windows
@@ -51,7 +56,9 @@ class Rollout:
     continues: Tensor  # 1 where it has a future value after it, as one that is cut off does
 
 
-class Learner:
+class AgentLearner(Trainee):
+    """Teaches each agent's VAE and policy from its own rollouts."""
+
     def __init__(
         self,
         method: Method,
@@ -59,22 +66,13 @@ class Learner:
         settings: Hyperparameters,
         generator: torch.Generator,
     ) -> None:
-        self.method, self.settings, self.generator = method, settings, generator
-        device = generator.device
-        tensors = {name: torch.tensor(w, device=device) for name, w in weights.items()}
-        self.networks = Networks(method, tensors)
-
-        def trained(layers: tuple[str, ...]) -> list[Tensor]:
-            return [w.requires_grad_() for n, w in sorted(tensors.items()) if n.startswith(layers)]
-
-        parts = {"vae": trained(VAE_LAYERS), "rl": trained(RL_LAYERS)}
+        super().__init__(method, weights, generator)
+        self.settings, device = settings, generator.device
+        self._add_part("vae", VAE_LAYERS)
+        self._add_part("rl", RL_LAYERS)
         self.prediction = ReturnPrediction(self.networks, generator) if method.trp else None
         if self.prediction:
-            parts["trp"] = [*trained(("encoder",)), *self.prediction.parameters()]
-        self.optimisers = {
-            part: adam(parameters, torch.zeros((), device=device))
-            for part, parameters in parts.items()
-        }
+            self._add_part("trp", ("encoder",), self.prediction.parameters())
         self.reward_square = torch.zeros(method.agents, 1, device=device)
         self._forgetting = torch.ones((), device=device)
 
@@ -85,8 +83,7 @@ class Learner:
         """Set the rates for an update that comes `progress` of the way through the run."""
         settings = self.settings
         rates = {"vae": settings.vae_rate, "rl": settings.rate, "trp": settings.trp_rate}
-        for part, optimiser in self.optimisers.items():
-            optimiser.param_groups[0]["lr"].fill_(rates[part] * (1 - progress))
+        self._set_rates(rates, 1 - progress)
         self._forgetting.fill_(max(1 - STATISTICS_MEMORY, 1 / (iteration + 1)))
 
     def update(self, rollout: Rollout, last_features: Tensor) -> dict[str, Tensor]:
@@ -116,17 +113,8 @@ class Learner:
         variance = self.networks.weights["training.variance"][:, 0]
         return figures | {"variance": variance, "action_deviation": deviation}
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that resuming needs."""
-        return self._learnt() | moments_of(self.optimisers)
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for name, values in self._learnt().items():
-            values.copy_(state[name])
-        restore_moments(self.optimisers, state)
-
     def _learnt(self) -> dict[str, Tensor]:
-        learnt = {f"weights/{name}": w.detach() for name, w in self.networks.weights.items()}
+        learnt = super()._learnt()
         if self.prediction:
             learnt |= self.prediction.state_dict(prefix="prediction/")
         return learnt | {"reward_square": self.reward_square}
@@ -146,7 +134,8 @@ class Learner:
         settings, networks = self.settings, self.networks
         states = torch.cat([rollout.states, networks.encode(last_features)[:, None]], 1)
         values = networks.value(states.flatten(1, 2)).reshape(states.shape[:3])
-        rewards = (rollout.rewards / (3 * self.reward_square[..., None].sqrt() + 1e-12)).clip(-5, 5)
+        unit = REWARD_UNIT * self.reward_square[..., None].sqrt() + 1e-12
+        rewards = (rollout.rewards / unit).clip(-MAX_REWARD, MAX_REWARD)
         estimates = losses.advantages(
             rewards,
             values,
@@ -159,7 +148,7 @@ class Learner:
         estimates = estimates.flatten(1)
         estimates = estimates - estimates.mean(1, keepdim=True)
         normalised = estimates / (estimates.std(1, keepdim=True) + 1e-8)
-        targets = {"returns": returns, "advantages": normalised.clip(-8, 8)}
+        targets = {"returns": returns, "advantages": normalised.clip(-MAX_ADVANTAGE, MAX_ADVANTAGE)}
         if self.prediction:
             targets |= return_windows(rollout.actions, rewards, rollout.running, settings.discount)
         return targets
@@ -198,7 +187,7 @@ class Learner:
             losses.log_likelihood(batch["actions"], mean, deviation) - batch["log_likelihoods"]
         )
         gain = losses.clipped_surrogate(
-            log_ratio.clip(max=2).exp(), batch["advantages"], settings.clip
+            log_ratio.clip(max=MAX_LOG_RATIO).exp(), batch["advantages"], settings.clip
         )
         usual = networks.weights["training.variance"]
         variance = batch["variances"] if self.method.scaled_entropy else usual

@@ -1,25 +1,24 @@
 """Distillation: agents learn to answer as another model's agents did."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn.functional import huber_loss
 
+from arepo_core.learning.trainee import Trainee
 from arepo_core.methods import Method
-from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
 from arepo_core.policy.networks import RECOGNITION_LIMIT, Networks
 
-MEMORY = 32  # rollouts that are learnt from
+MEMORY = 32  # rollouts that are learnt from; a resumed run gathers them anew
 BATCH = 256  # of each agent, in one update
 REHEARSALS = 10  # samples that an agent learns from, for each step that it makes
 RATES = {"answer": 4e-4, "recognition": 3e-3}  # they fall to zero over the run
 LAYERS = {"answer": ("encoder", "latent", "policy"), "recognition": ("recognition",)}
 OUTVOTED_WEIGHT = 0.1  # of a sample in which the agent has no vote, since it may yet be left alone
 DEVIATION_WEIGHT, LATENT_WEIGHT = 0.1, 0.005  # against the action's mean
-SATURATION_WEIGHT = 0.02
+SATURATION_WEIGHT = 0.02  # of the pull on a recognition score that lies beyond its limit
 
 
 def answers(networks: Networks, features: Tensor) -> Tensor:
@@ -30,72 +29,46 @@ def answers(networks: Networks, features: Tensor) -> Tensor:
     return torch.cat([mean, DEVIATION_WEIGHT**0.5 * deviation.log(), latent], -1)
 
 
-@dataclass
-class Lesson:
-    """Each field starts [samples]."""
+class Lesson(NamedTuple):
+    """What the teacher did in some steps of the pupil's jobs. Each field starts [samples]."""
 
     features: Tensor  # as the pupil sees them
     conditions: Tensor  # those of the features that the linker reads
     answers: Tensor  # [samples, agents, n], the teacher's
     votes: Tensor  # [samples, agents], the teacher's weights; 0 once the job has ended
 
-    @classmethod
-    def joined(cls, lessons: list[Self]) -> Self:
-        return cls(*(torch.cat([getattr(one, f.name) for one in lessons]) for f in fields(cls)))
 
+class Pupil(Trainee):
+    """Learns a teacher's answers. The teacher's decoders still fit, as it learns the posterior."""
 
-class Pupil:
-    """The decoders stay the teacher's, and fit because the posterior is learnt too."""
-
-    def __init__(
-        self, method: Method, weights: dict[str, NDArray], generator: torch.Generator
-    ) -> None:
-        self.generator, device = generator, generator.device
-        tensors = {name: torch.tensor(w, device=device) for name, w in weights.items()}
-        self.networks = Networks(method, tensors)
-        self.optimisers = {
-            part: adam(
-                [w.requires_grad_() for n, w in sorted(tensors.items()) if n.startswith(layers)],
-                torch.zeros((), device=device),
-            )
-            for part, layers in LAYERS.items()
-        }
+    def __init__(self, method: Method, weights: dict[str, NDArray], generator: Generator) -> None:
+        super().__init__(method, weights, generator)
+        for part, layers in LAYERS.items():
+            self._add_part(part, layers)
         self._memory: Lesson | None = None
         self._lessons = 0
 
     def update(self, lesson: Lesson, progress: float) -> dict[str, Tensor]:
         """Remember `lesson`, and rehearse, `progress` of the way through. Figures are [agents]."""
-        memory, agents = self._remember(lesson), self.networks.method.agents
+        memory, agents = self._remember(lesson), self.method.agents
         # A lesson is one stage of few jobs, so the rates rise only as the memory fills.
-        share = (1 - progress) * min(self._lessons / MEMORY, 1)
-        for part, optimiser in self.optimisers.items():
-            optimiser.param_groups[0]["lr"].fill_(RATES[part] * share)
+        self._set_rates(RATES, (1 - progress) * min(self._lessons / MEMORY, 1))
         updates = max(REHEARSALS * len(lesson.votes) // (agents * BATCH), 1)
         odds = memory.votes + OUTVOTED_WEIGHT * memory.votes.sum(1, keepdim=True) + 1e-9
         chosen = torch.multinomial(odds.T, updates * BATCH, True, generator=self.generator)
         losses = torch.stack([self._descend(memory, batch) for batch in chosen.split(BATCH, 1)])
         return dict(zip(("answer_loss", "recognition_loss"), losses.mean(0), strict=True))
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that resuming needs. The memory fills anew."""
-        weights = {f"weights/{name}": w.detach() for name, w in self.networks.weights.items()}
-        return weights | moments_of(self.optimisers)
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for name, values in self.networks.weights.items():
-            values.detach().copy_(state[f"weights/{name}"])
-        restore_moments(self.optimisers, state)
-
     def _remember(self, lesson: Lesson) -> Lesson:
         """Put `lesson` in the place of the oldest, and return all that are held."""
-        size, parts = len(lesson.votes), vars(lesson).values()
+        size = len(lesson.votes)
         if self._memory is None:
-            self._memory = Lesson(*(p.new_empty(MEMORY * size, *p.shape[1:]) for p in parts))
+            self._memory = Lesson(*(p.new_empty(MEMORY * size, *p.shape[1:]) for p in lesson))
         first = self._lessons % MEMORY * size
-        for held, part in zip(vars(self._memory).values(), parts, strict=True):
+        for held, part in zip(self._memory, lesson, strict=True):
             held[first : first + size] = part
         self._lessons += 1
-        return Lesson(*(held[: self._lessons * size] for held in vars(self._memory).values()))
+        return Lesson(*(held[: self._lessons * size] for held in self._memory))
 
     def _descend(self, memory: Lesson, batch: Tensor) -> Tensor:
         """One step on the samples `batch` [agents, BATCH]. Returns the losses [2, agents]."""

@@ -28,7 +28,7 @@ def _image_pixels() -> np.ndarray:
 
 
 class WindowImages:
-    """Each map in each window is a channel of one image."""
+    """Shows an agent's windows to the image learner, each map of each as one channel."""
 
     def __init__(self, method: Method, device: str) -> None:
         maps, pixels = CHANNELS[method.view], _image_pixels()

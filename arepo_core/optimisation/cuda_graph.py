@@ -47,9 +47,9 @@ def capture(
 
 
 class Graphed:
-    """`step` of tensors or tuples of them, with a graph for any shapes that it meets twice.
+    """Speeds `step` up with a graph for any shapes of input that it meets twice.
 
-    The next call overwrites a result.
+    The input is tensors, or tuples of them. The next call overwrites a result.
     """
 
     def __init__(self, step: Callable[[Any], Any], generator: torch.Generator) -> None:

@@ -13,17 +13,12 @@ def as_floats(images: Tensor) -> Tensor:
 
 
 def crop(images: Tensor, size: int, random: Generator) -> Tensor:
-    images = images.contiguous()
-    batch, channels, rows, columns = images.shape
     top, left = (
-        torch.randint(side - size + 1, (batch,), generator=random, device=images.device)
-        for side in (rows, columns)
+        torch.randint(side - size + 1, images.shape[:1], generator=random, device=images.device)
+        for side in images.shape[2:]
     )
-    # A view of the crop at every address: choosing among them copies whole rows at a time.
-    last = (batch - 1) * images.stride(0) + (rows - size) * columns + columns - size
-    crops = images.as_strided((last + 1, channels, size, size), (1, rows * columns, columns, 1))
-    first = torch.arange(batch, device=images.device) * images.stride(0)
-    return crops.index_select(0, first + top * columns + left)
+    crops = images.unfold(2, size, 1).unfold(3, size, 1)  # [batch, channels, top, left, size, size]
+    return crops[torch.arange(len(images), device=images.device), :, top, left]
 
 
 def centre_crop(images: Tensor, size: int) -> Tensor:

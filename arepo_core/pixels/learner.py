@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +14,13 @@ from arepo_core.optimisation.optimisers import adam, moments_of, restore_moments
 from arepo_core.pixels import augmentations, pictures
 from arepo_core.pixels.networks import Observation
 from arepo_core.pixels.objectives import Objectives
-from arepo_core.pixels.replay import Replay, Transitions, Windows
+from arepo_core.pixels.replay import Replay, ReturnWindows, Transitions
 from arepo_core.pixels.settings import Settings, Spaces
 
 Augmentation = Callable[..., Tensor]  # called with images, and `random`, a torch generator
-OVERLAYS = 2048
+OVERLAYS = 2048  # pictures; too many to learn by heart, and few enough to keep on the device
 NOISE = 1.0, 0.1  # DrQ-v2's deviation at first and at last
+TEMPERATURE_BETAS = 0.5, 0.999  # Adam's; with little momentum, the temperature does not overshoot
 
 
 def strong_augmentation(
@@ -37,7 +37,10 @@ def strong_augmentation(
 
 
 class Learner:
-    """`strong` replaces the settings' strong augmentation, and `weak` their shift."""
+    """Learns to act from images, by whichever method `settings` describe.
+
+    `strong` replaces the settings' strong augmentation, and `weak` their shift.
+    """
 
     def __init__(
         self,
@@ -63,13 +66,8 @@ class Learner:
             "actor": _adam([self.actor], settings.learning_rate),
         }
         if not settings.noise_steps:
-            self.optimisers["actor"].add_param_group(
-                {
-                    "params": [nets.log_temperature],
-                    "lr": settings.temperature_rate,
-                    "betas": (0.5, 0.999),
-                }
-            )
+            own = {"lr": settings.temperature_rate, "betas": TEMPERATURE_BETAS}
+            self.optimisers["actor"].add_param_group({"params": [nets.log_temperature], **own})
         if settings.auxiliary != "none":
             head = nets.predictor if settings.auxiliary == "trp" else nets.decoder
             parts = [self.encoder, nets.projection, head]
@@ -80,21 +78,21 @@ class Learner:
     @torch.no_grad()
     def explore(self, seen: Observation) -> Tensor:
         """Actions [batch, actions] drawn from the policy."""
-        return self._steps["explore"](seen).clone()
+        return self._graphed(self._explore)(seen).clone()
 
     def update(self, replay: Replay) -> dict[str, Tensor]:
         """One update of the critic, and of whatever else is due. Gives the losses."""
         settings, losses = self.settings, {}
         catching_up = self.updates < settings.warm_up // settings.update_every
         if batch := replay.transitions(settings.batch):
-            losses["critic"], encoded = self._steps["critic"](batch)
+            losses["critic"], encoded = self._graphed(self._update_critic)(batch)
             if catching_up or self.updates % settings.actor_every == 0:
-                losses["actor"] = self._steps["actor"](encoded)
+                losses["actor"] = self._graphed(self._update_actor)(encoded)
         due = catching_up or self.updates % settings.auxiliary_every == 0
         if due and settings.auxiliary != "none":
             horizon = settings.horizon if settings.auxiliary == "trp" else 1
             if windows := replay.windows(settings.auxiliary_batch, horizon):
-                losses[settings.auxiliary] = self._steps[settings.auxiliary](windows)
+                losses[settings.auxiliary] = self._graphed(self._update_auxiliary)(windows)
         self._reach(self.updates + 1)
         return {name: loss.clone() for name, loss in losses.items()}  # a graph reuses its own
 
@@ -126,26 +124,10 @@ class Learner:
             self._prepare(compiled=True)
 
     def _prepare(self, compiled: bool) -> None:
-        nets, self._compiled = self.networks, compiled
-        losses: dict[str, Any] = {
-            "critic": nets.critic_loss,
-            "actor": nets.actor_loss,
-            "trp": nets.trp_loss,
-            "vae": nets.vae_loss,
-        }
-        self._losses = {
-            name: torch.compile(loss, dynamic=False, disable=not compiled)
-            for name, loss in losses.items()
-        }
-        self._steps: dict[str, Any] = {
-            "explore": self._explore,
-            "critic": self._update_critic,
-            "actor": self._update_actor,
-            "trp": self._update_predictor,
-            "vae": self._update_decoder,
-        }
-        if self._deviation.is_cuda:
-            self._steps = {name: Graphed(step, self.random) for name, step in self._steps.items()}
+        """Forget every graph. A step or loss is wrapped once, when it is first used."""
+        self._compiled, on_gpu = compiled, self._deviation.is_cuda
+        self._fused = cache(lambda loss: torch.compile(loss, dynamic=False) if compiled else loss)
+        self._graphed = cache(lambda step: Graphed(step, self.random) if on_gpu else step)
 
     def _explore(self, seen: Observation) -> Tensor:
         mean, log_deviation = self.policy(seen)
@@ -157,22 +139,24 @@ class Learner:
             later=self._weak(batch.later) if settings.weak_next else self._centred(batch.later),
             seen=self._paired(seen) if settings.strong_critic else seen,
         )
-        loss, encoded = self._losses["critic"](batch, self._action_noise(settings.batch))
+        noise = self._action_noise(settings.batch)
+        loss, encoded = self._fused(self.networks.critic_loss)(batch, noise)
         return self._descend("critic", loss), encoded
 
     def _update_actor(self, encoded: Tensor) -> Tensor:
-        loss = self._losses["actor"](encoded, self._action_noise(len(encoded)))
+        loss = self._fused(self.networks.actor_loss)(encoded, self._action_noise(len(encoded)))
         loss = self._descend("actor", loss)
         self.networks.move_targets()
         return loss
 
-    def _update_predictor(self, windows: Windows) -> Tensor:
-        windows = windows._replace(seen=self._paired(self._centred(windows.seen)))
-        return self._descend("auxiliary", self._losses["trp"](windows))
-
-    def _update_decoder(self, windows: Windows) -> Tensor:
-        noise = self._normal(len(windows.actions), self.settings.features)
-        return self._descend("auxiliary", self._losses["vae"](self._centred(windows.seen), noise))
+    def _update_auxiliary(self, windows: ReturnWindows) -> Tensor:
+        seen = self._centred(windows.seen)
+        if self.settings.auxiliary == "trp":
+            loss = self._fused(self.networks.trp_loss)(windows._replace(seen=self._paired(seen)))
+        else:
+            noise = self._normal(len(windows.actions), self.settings.features)
+            loss = self._fused(self.networks.vae_loss)(seen, noise)
+        return self._descend("auxiliary", loss)
 
     def _action_noise(self, batch: int) -> Tensor:
         return self._deviation * self._normal(batch, self.spaces.actions)

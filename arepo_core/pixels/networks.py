@@ -1,6 +1,7 @@
 """The encoder, the actor and the two Q functions."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from arepo_core.pixels.augmentations import as_floats, centre_crop
 from arepo_core.pixels.settings import Settings, Spaces
 
-LOG_DEVIATION = (-10.0, 2.0)
+LOG_DEVIATION = (-10.0, 2.0)  # the bounds that are usual for SAC
 CONTRAST = 4.0  # with `differences`; brings a scene's variation nearer to 1
 
 
@@ -23,6 +24,13 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
     nn.init.orthogonal_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def mlp(
+    layer: Callable[[int, int], nn.Module], inputs: int, hidden: int, outputs: int
+) -> nn.Sequential:
+    first, second, last = layer(inputs, hidden), layer(hidden, hidden), layer(hidden, outputs)
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
 
 
 def projection(settings: Settings, spaces: Spaces, wanted: bool) -> nn.Module:
@@ -84,13 +92,7 @@ class Actor(nn.Module):
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()
         self.projection = projection(settings, spaces, not settings.shared_projection)
-        self.layers = nn.Sequential(
-            linear(settings.features, settings.hidden),
-            nn.ReLU(inplace=True),
-            linear(settings.hidden, settings.hidden),
-            nn.ReLU(inplace=True),
-            linear(settings.hidden, 2 * spaces.actions),
-        )
+        self.layers = mlp(linear, settings.features, settings.hidden, 2 * spaces.actions)
 
     def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
         """A Gaussian's mean and log deviation [batch, actions], before the tanh."""
@@ -124,13 +126,7 @@ class Critic(nn.Module):
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()
         self.projection = projection(settings, spaces, not settings.shared_projection)
-        self.layers = nn.Sequential(
-            TwinLinear(settings.features + spaces.actions, settings.hidden),
-            nn.ReLU(inplace=True),
-            TwinLinear(settings.hidden, settings.hidden),
-            nn.ReLU(inplace=True),
-            TwinLinear(settings.hidden, 1),
-        )
+        self.layers = mlp(TwinLinear, settings.features + spaces.actions, settings.hidden, 1)
 
     def forward(self, encoded: Tensor, actions: Tensor) -> Tensor:
         """Both Q values, [2, batch]."""

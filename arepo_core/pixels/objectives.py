@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from arepo_core.pixels.augmentations import as_floats
 from arepo_core.pixels.networks import Critic, Observation, Policy, projection, squashed
-from arepo_core.pixels.replay import Transitions, Windows
+from arepo_core.pixels.replay import ReturnWindows, Transitions
 from arepo_core.pixels.settings import Settings, Spaces
 from arepo_core.pixels.trp import make_predictor, trp_loss, truncated_return
-from arepo_core.pixels.vae import Decoder
+from arepo_core.pixels.vae import ImageDecoder
 
 NOISE_CLIP = 0.3  # of DrQ-v2's noise in updates
 
@@ -24,12 +24,16 @@ def td_loss(values: Tensor, targets: Tensor) -> Tensor:
 @torch.no_grad()
 def follow(target: nn.Module, online: nn.Module, rate: float) -> None:
     """Equation 2."""
-    if target is not online and (parameters := list(online.parameters())):
-        torch._foreach_lerp_(list(target.parameters()), list(parameters), rate)
+    if target is not online:
+        for old, new in zip(target.parameters(), online.parameters(), strict=True):
+            old.lerp_(new, rate)
 
 
 class Objectives(nn.Module):
-    """`noise` is [batch, actions] and standard normal, or for DrQ-v2 at its present deviation."""
+    """Gives the loss of each of the learner's networks.
+
+    `noise` is [batch, actions] and standard normal, or for DrQ-v2 at its present deviation.
+    """
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()
@@ -48,7 +52,7 @@ class Objectives(nn.Module):
                 settings.predictor, settings.features, spaces.actions, settings.horizon
             )
         elif settings.auxiliary == "vae":
-            self.projection, self.decoder = self.critic.projection, Decoder(settings, spaces)
+            self.projection, self.decoder = self.critic.projection, ImageDecoder(settings, spaces)
 
     def draw(
         self, mean: Tensor, log_deviation: Tensor, noise: Tensor, clip: float = NOISE_CLIP
@@ -90,7 +94,7 @@ class Objectives(nn.Module):
         spare_entropy = actions.shape[1] - log_density.detach().mean()
         return loss + (temperature - temperature.detach()) * spare_entropy
 
-    def trp_loss(self, windows: Windows) -> Tensor:
+    def trp_loss(self, windows: ReturnWindows) -> Tensor:
         """`windows.seen` goes on with the observations' strongly augmented copies."""
         returns = truncated_return(windows.rewards, self.settings.discount)
         features = self.projection(self.policy.encoder(windows.seen))

@@ -19,6 +19,8 @@ Indices = NDArray[np.int64]
 
 
 class Transitions(NamedTuple):
+    """A batch for the critic: what was seen and done, and what came of it."""
+
     seen: Observation
     actions: Tensor  # [batch, actions]
     returns: Tensor  # [batch]; the discounted rewards on the way to `later`
@@ -26,14 +28,16 @@ class Transitions(NamedTuple):
     later: Observation
 
 
-class Windows(NamedTuple):
+class ReturnWindows(NamedTuple):
+    """A batch for TRP: what was seen, and the actions and rewards that followed."""
+
     seen: Observation
     actions: Tensor  # [batch, horizon, actions]
     rewards: Tensor  # [batch, horizon]
 
 
 class Replay:
-    """Observations and actions stay on `device`; the bookkeeping is numpy's."""
+    """Keeps past steps to learn from. Frames and actions stay on `device`, the rest in numpy."""
 
     def __init__(
         self, settings: Settings, spaces: Spaces, lanes: int = 1, device: str = "cpu", seed: int = 0
@@ -86,14 +90,14 @@ class Replay:
             self._observe(lanes, starts + steps),
         )
 
-    def windows(self, batch: int, horizon: int) -> Windows | None:
+    def windows(self, batch: int, horizon: int) -> ReturnWindows | None:
         """Runs of `horizon` steps within one episode, all equally likely; None if none is held."""
         lanes, starts = self._draw(batch, horizon)
         if not len(lanes):
             return None
         slots = self._slots(lanes[:, None], starts[:, None] + np.arange(1, horizon + 1))
         actions, rewards = self.actions[self._tensor(slots)], self._tensor(self.rewards[slots])
-        return Windows(self._observe(lanes, starts), actions, rewards)
+        return ReturnWindows(self._observe(lanes, starts), actions, rewards)
 
     def since(self, written: Indices) -> dict[str, Tensor]:
         """The slots filled since `self.written` was `written`, for `restore`."""

@@ -27,7 +27,7 @@ class Spaces(BaseModel, frozen=True):
 
 
 class Settings(BaseModel):
-    """The defaults are the TRP paper's plain SAC. Steps are the agent's."""
+    """All that shapes a learner. The defaults are the TRP paper's SAC. Steps are the agent's."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

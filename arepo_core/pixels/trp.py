@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from arepo_core.arrays import ramp
+from arepo_core.pixels.networks import mlp
 from arepo_core.pixels.settings import HEADS, Predictor
 
 
@@ -38,14 +39,7 @@ def make_predictor(kind: Predictor, width: int, actions: int, horizon: int) -> n
 
 
 def _head(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, width),
-        nn.ReLU(),
-        nn.Linear(width, width),
-        nn.ReLU(),
-        nn.Linear(width, 1),
-        nn.Flatten(0),
-    )
+    return mlp(nn.Linear, inputs, width, 1).append(nn.Flatten(0))
 
 
 def sinusoids(length: int, width: int) -> Tensor:

@@ -7,8 +7,8 @@ from arepo_core.pixels.settings import Settings, Spaces
 from arepo_core.policy.losses import gaussian_divergence
 
 
-class Decoder(nn.Module):
-    """The encoder's convolutions in reverse."""
+class ImageDecoder(nn.Module):
+    """Rebuilds an image from its features, with the encoder's convolutions in reverse."""
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()

@@ -42,11 +42,7 @@ class TrainerNode(CellNode):
                 if self.closing:
                     return
                 if progress.saved:
-                    roughness = ", ".join(f"{rrms:.1f}" for rrms in progress.rrms_mm)
-                    self.get_logger().info(
-                        f"{progress.steps} of {progress.total} steps; "
-                        f"each agent's Rrms: {roughness.replace('nan', '-')} mm"
-                    )
+                    self.get_logger().info(str(progress))
 
     def end_with_training(self) -> None:
         if self.training.done():

@@ -20,6 +20,8 @@ Z_90 = 1.645  # half the width of a normal 90% interval, in deviations
 
 @dataclass
 class Outcome:
+    """How a batch of jobs ended."""
+
     figures: dict[str, NDArray]  # each [jobs]
     errors: NDArray  # [jobs, rows, columns] m, the surface less its goal when each job ended
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from arepo_core.errors import InputError
 from arepo_core.workcell import Workcell
 from arepo_sim.evaluation.scoreboard import Score
-from arepo_sim.training.run_folder import CURVE
+from arepo_sim.training.checkpoint import CURVE
 
 
 @rc_context({"text.parse_math": False})

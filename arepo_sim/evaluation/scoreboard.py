@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,8 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Score:
+    """How one method did in one scenario."""
+
     label: str
     scenario: str
     figures: dict[str, NDArray]  # one value per job; per timed decision for `decision_ms`
@@ -49,7 +51,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Trial:
-    """Every method meets the same panels, flows and dust for the same seed."""
+    """Scores one method in one scenario. A seed gives every method the same jobs."""
 
     label: str
     cell: Workcell
@@ -144,25 +146,25 @@ def summary(scores: Sequence[Score]) -> dict[str, Any]:
     return means | {"results": results}
 
 
-def table(scores: Sequence[Score], keys: Sequence[str] = tuple(COLUMNS)) -> str:
-    """A Markdown table for each metric: means, with half their 95% intervals."""
-    labels = list(dict.fromkeys(score.label for score in scores))
-    scenarios = list(dict.fromkeys(score.scenario for score in scores))
-    figures = {(score.label, score.scenario): score.figures for score in scores}
+def tables(scores: Sequence[Score]) -> str:
+    return "\n\n".join(
+        table(title, {(s.label, s.scenario): s.figures[key] for s in scores}, digits)
+        for key, (title, digits) in COLUMNS.items()
+    )
 
-    def entry(values: NDArray, digits: int) -> str:
+
+def table(title: str, samples: Mapping[tuple[str, str], NDArray], digits: int = 2) -> str:
+    """Markdown, with the mean and half the 95% interval of each row and column's `samples`."""
+    labels, columns = (list(dict.fromkeys(names)) for names in zip(*samples, strict=True))
+
+    def entry(values: NDArray) -> str:
         spread = interval(values)
         return f"{values.mean():.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
-    blocks = []
-    for key in keys:
-        title, digits = COLUMNS[key]
-        rows = [[title, *scenarios]]
-        rows += [
-            [label, *(entry(figures[label, s][key], digits) for s in scenarios)] for label in labels
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
-        lines = (" | ".join(map(str.ljust, row, widths)) for row in rows)
-        blocks.append("\n".join(f"| {line} |" for line in lines))
-    return "\n\n".join(blocks)
+    rows = [
+        [title, *columns],
+        *([row, *(entry(samples[row, c]) for c in columns)] for row in labels),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -17,7 +17,7 @@ MAX_CHANNELS, MAX_VECTOR = 64, 1024
 MAX_EPISODE = 100_000  # steps; a longer episode is cut, as by a time limit
 
 
-class Frame(NamedTuple):
+class ObservedFrame(NamedTuple):
     image: Tensor  # [1, channels, size, size] bytes
     numbers: Tensor  # [1, numbers]
 
@@ -47,8 +47,9 @@ def _is_image(space: gymnasium.Space) -> bool:
 
 
 class Adapter:
-    """Resizes images to `size` px each way, and scales actions from [-1, 1] to their bounds.
+    """Lets the learner see and act in one Gymnasium environment.
 
+    It resizes images to `size` px each way, and scales actions from [-1, 1] to their bounds.
     Of a Dict observation, the images are joined as channels and the other entries become numbers.
     A Discrete action is the largest of as many scores.
     """
@@ -81,12 +82,12 @@ class Adapter:
             if (found := getattr(self.spaces, name)) > limit:
                 raise InputError(f"the environment has {found} {name}; the limit is {limit}")
 
-    def reset(self, seed: int) -> tuple[Frame, dict[str, Any]]:
+    def reset(self, seed: int) -> tuple[ObservedFrame, dict[str, Any]]:
         seen, info = self.env.reset(seed=seed)
         self.steps = 0
         return self._frame(seen), info
 
-    def step(self, action: NDArray) -> tuple[Frame, float, bool, bool]:
+    def step(self, action: NDArray) -> tuple[ObservedFrame, float, bool, bool]:
         """The next frame, the reward, whether the episode terminated, and whether it is over."""
         space: Any = self.env.action_space
         if isinstance(space, Discrete):
@@ -114,14 +115,14 @@ class Adapter:
             )
         return gymnasium.spaces.flatdim(space)
 
-    def _frame(self, seen: Any) -> Frame:
+    def _frame(self, seen: Any) -> ObservedFrame:
         parts = {None: seen} if None in self.images else seen
         images = [self._image(np.asarray(parts[key]), box) for key, box in self.images.items()]
         vectors = [gymnasium.spaces.flatten(box, parts[key]) for key, box in self.others.items()]
         numbers = np.concatenate([np.zeros(0), *map(np.asarray, vectors)], dtype=np.float32)
         if not np.isfinite(numbers).all():
             raise InputError("the environment gave an observation that is not finite")
-        return Frame(torch.cat(images, 1), torch.from_numpy(numbers)[None])
+        return ObservedFrame(torch.cat(images, 1), torch.from_numpy(numbers)[None])
 
     def _image(self, image: NDArray, space: Box) -> Tensor:
         if image.shape != space.shape:

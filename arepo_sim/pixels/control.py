@@ -63,7 +63,7 @@ def _painted(assets: dict[str, bytes], look: Colours, green: bool) -> dict[str, 
 
 
 class ControlTask(gymnasium.Env):
-    """Observations are RGB bytes [size, size, 3] from camera 0.
+    """One control task, observed as RGB bytes [size, size, 3] from camera 0.
 
     Each episode draws one of `colours`, or plays the next of `clips` in place of the sky. A
     `draft` has no shadows and coarser curves, and takes a twentieth of the time on a CPU.

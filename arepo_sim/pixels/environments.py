@@ -10,7 +10,7 @@ from arepo_core.errors import InputError
 from arepo_core.pixels.settings import Settings, Spaces, settings_for
 from arepo_sim.pixels.adapter import Adapter, make
 from arepo_sim.pixels.control import TASKS, ControlTask
-from arepo_sim.pixels.folder import Card
+from arepo_sim.pixels.folder import PolicyCard
 from arepo_sim.pixels.looks import Clip, Colours, GeneratedClip
 
 PAPER_WINDOW = 200  # simulator steps
@@ -26,11 +26,11 @@ SMALL_CONTROL = {  # what `small` takes on the control tasks
 
 
 def fit(
-    env: str, method: str, preset: str, changes: dict[str, Any]
+    env: str, method: str, preset: str, changes: dict[str, object]
 ) -> tuple[Settings, Spaces, int | None]:
     """The settings, spaces and action repeat of a new run. `changes` have the last word."""
     settings, repeat = settings_for(method, preset, **changes), TASKS.get(env)
-    suited: dict[str, Any] = {}
+    suited: dict[str, object] = {}
     if repeat and preset == "small":
         suited |= SMALL_CONTROL | {"reward_scale": 1 / repeat}
     elif repeat:
@@ -48,7 +48,7 @@ def fit(
 
 
 def open_environment(
-    card: Card, colours: Sequence[Colours] = (), clips: Sequence[Clip | GeneratedClip] = ()
+    card: PolicyCard, colours: Sequence[Colours] = (), clips: Sequence[Clip | GeneratedClip] = ()
 ) -> Adapter:
     size = card.settings.frame_size
     adapter = _open(card.env, size, card.repeat, card.preset, colours=colours, clips=clips)

@@ -20,14 +20,14 @@ from arepo_core.pixels.settings import Settings, Spaces
 from arepo_core.policy import model
 from arepo_core.policy.model import replace_file
 from arepo_core.storage.sealed import check_weights, seal, unseal
-from arepo_sim.training.run_folder import as_torch
+from arepo_sim.training.run_folder import as_torch, under
 
 CARD, POLICY, CHECKPOINT = "policy.json", "policy.safetensors", "learner.safetensors"
 RETURNS, PARTS = "returns.json", "replay"
 PART_BYTES = 1 << 24  # a smaller last part is written again with the new frames
 
 
-class Card(BaseModel):
+class PolicyCard(BaseModel):
     """What a policy is, and how it was made."""
 
     format: Literal[1] = 1
@@ -54,10 +54,10 @@ class Part(BaseModel):
         return folder / PARTS / f"frames-{self.first}-{self.last}.safetensors"
 
 
-class Notes(BaseModel):
+class CheckpointNotes(BaseModel):
     """All of a checkpoint that is not a tensor."""
 
-    card: Card
+    card: PolicyCard
     parts: list[Part] = []
     returns: list[tuple[int, float]] = []  # of each training episode, with the step that ended it
     random: str = ""  # the state of the buffer's generator, as JSON
@@ -74,8 +74,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 @dataclass
-class Checkpoint:
-    notes: Notes
+class PixelCheckpoint:
+    """All that an image learner's run needs to resume, but for the frames that its notes list."""
+
+    notes: CheckpointNotes
     state: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
@@ -89,7 +91,9 @@ class Checkpoint:
             return None
         with _reading(folder / CHECKPOINT):
             stored = unseal(folder / CHECKPOINT)
-            return cls(Notes.model_validate_json(stored.notes["notes"]), as_torch(stored.tensors))
+            return cls(
+                CheckpointNotes.model_validate_json(stored.notes["notes"]), as_torch(stored.tensors)
+            )
 
     def fill(self, replay: Replay, folder: Path) -> None:
         for part in self.notes.parts:
@@ -118,18 +122,16 @@ class Checkpoint:
 
     def export(self, folder: Path) -> None:
         """Write the files that can be made again from the checkpoint."""
-        prefix = "networks/policy."
-        weights = {k.removeprefix(prefix): v for k, v in self.state.items() if k.startswith(prefix)}
-        replace_file(folder / POLICY, seal(weights))
+        replace_file(folder / POLICY, seal(under("networks/policy.", self.state)))
         replace_file(folder / RETURNS, json.dumps(self.notes.returns).encode())
         replace_file(folder / CARD, (self.notes.card.model_dump_json(indent=2) + "\n").encode())
 
 
-def load_policy(folder: Path) -> tuple[Card, Policy]:
+def load_policy(folder: Path) -> tuple[PolicyCard, Policy]:
     if not (folder / CARD).is_file():
         raise InputError(f"{folder} has no {CARD}; give a folder that `arepo pixels train` wrote")
     with _reading(folder / CARD):
-        card = Card.model_validate_json((folder / CARD).read_text("utf-8-sig", "replace"))
+        card = PolicyCard.model_validate_json((folder / CARD).read_text("utf-8-sig", "replace"))
     policy = Policy(card.settings, card.spaces)
     with _reading(folder / POLICY):
         weights = unseal(folder / POLICY).tensors

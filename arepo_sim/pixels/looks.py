@@ -57,7 +57,7 @@ def generated_colours() -> list[Colours]:
 
 
 class Clip:
-    """A video file."""
+    """A background that is played from a video file."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.stem

@@ -1,46 +1,37 @@
 """The loop of the TRP paper's algorithm 1, with its logs and checkpoints."""
 
-import math
 import os
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from arepo_core.errors import InputError, check_seed
 from arepo_core.pixels.learner import Learner, strong_augmentation
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import DEFAULT_STEPS, validated
-from arepo_sim.pixels.adapter import Adapter
+from arepo_sim.pixels.adapter import Adapter, ObservedFrame
 from arepo_sim.pixels.environments import fit, open_environment
-from arepo_sim.pixels.folder import Card, Checkpoint, Notes
+from arepo_sim.pixels.folder import CheckpointNotes, PixelCheckpoint, PolicyCard
 from arepo_sim.plant import check_device
-from arepo_sim.training.run_folder import claim
+from arepo_sim.training.run_folder import DivergedError, check_request, claim, unseen_seed
+from arepo_sim.training.run_log import Progress, Report, RunLog
 
-CHECKPOINT_INTERVAL = 10.0  # s, or longer so that saving takes at most SAVING_SHARE of the time
-SAVING_SHARE = 0.05
-LOG_EVERY = 100  # updates
-
-
-@dataclass(frozen=True)
-class Progress:
-    steps: int
-    total: int
-    recent_return: float  # over the last ten training episodes; NaN until one has ended
-    saved: bool  # the folder holds this step
+SAVING_SHARE = 0.05  # of the time, at most; the paper's networks are slow to save
+LOG_EVERY = 100  # updates; reading a loss makes a GPU wait
+RECENT = 10  # episodes whose mean return is shown
+MEMORY_SHARE = 0.8  # that the replay buffer may take; the networks and batches need the rest
 
 
-class Trainer:
-    """One environment, its replay buffer and the learner."""
+class PixelTrainer:
+    """Lets the learner act in one environment, and fills its replay buffer."""
 
-    def __init__(self, notes: Notes, env: Adapter, device: str) -> None:
+    def __init__(self, notes: CheckpointNotes, env: Adapter, device: str) -> None:
         card, settings, strong = notes.card, notes.card.settings, None
         if settings.augments_strongly:
             strong = strong_augmentation(settings, card.spaces, card.seed, device, card.overlays)
@@ -56,10 +47,14 @@ class Trainer:
         settings, steps = self.card.settings, self.card.steps
         return steps >= settings.warm_up and self.learner.updates < steps // settings.update_every
 
+    @property
+    def finished(self) -> bool:
+        return self.card.steps >= self.card.planned_steps and not self.update_due
+
     def step(self) -> bool:
         """Act once. True if that ended an episode."""
         if not self.playing:
-            self.replay.begin(*self.env.reset(self._episode_seed())[0])
+            self.replay.begin(*self._reset())
         if self.card.steps < self.card.settings.warm_up:
             action = torch.tensor(self.replay.random.uniform(-1, 1, (1, self.card.spaces.actions)))
         else:
@@ -91,7 +86,7 @@ class Trainer:
         actions, earned, over = state["episode"].tolist(), 0.0, False
         if not actions:
             return
-        self.env.reset(self._episode_seed())
+        self._reset()
         for action in actions:
             frame, reward, _, over = self.env.step(np.array(action))
             earned += reward
@@ -100,13 +95,12 @@ class Trainer:
         if torch.equal(frame.image, self.replay.latest().images[:, -frame.image.shape[1] :].cpu()):
             self.actions, self.earned, self.playing = actions, earned, True
 
-    def _episode_seed(self) -> int:
-        """Above every seed that evaluation uses."""
-        return (1 << 31) + (self.card.seed * 1_000_003 + len(self.returns)) % (1 << 31)
+    def _reset(self) -> ObservedFrame:
+        return self.env.reset(unseen_seed(self.card.seed, len(self.returns)))[0]
 
 
 @dataclass(frozen=True)
-class Run:
+class PixelRun:
     """What to train. A field left None is the checkpoint's if `out` has one, else the default."""
 
     out: Path
@@ -117,24 +111,18 @@ class Run:
     seed: int | None = None
     device: str = "cpu"
     overlays: Path | None = None  # a folder of images, in place of generated ones
-    changes: dict[str, Any] = field(default_factory=dict)  # to the preset's settings
+    changes: dict[str, object] = field(default_factory=dict)  # to the preset's settings
 
-    def train(self, report: Callable[[Progress], None] = lambda _: None) -> Card:
+    def train(self, report: Report = lambda _: None) -> PolicyCard:
         """Train or resume, calling `report` after every step and update."""
         check_device(self.device)
-        if self.steps is not None and self.steps < 1:
-            raise InputError(f"steps must be 1 or more; got {self.steps}")
-        # All that can be refused comes before the claim, which makes the folder.
-        found = Checkpoint.load(self.out)
-        notes = found.notes.model_copy(deep=True) if found else Notes(card=self._new_card())
-        self._check(notes.card)
-        notes.card.planned_steps = self.steps or notes.card.planned_steps
-        with closing(open_environment(notes.card)) as env:
-            trainer = Trainer(notes, env, self.device)
-            with claim(self.out):
-                latest = Checkpoint.load(self.out)
-                if (latest and latest.notes) != (found and found.notes):
-                    raise InputError(f"another training run has just used {self.out}")
+        with claim(self.out):
+            found = PixelCheckpoint.load(self.out)
+            notes = found.notes if found else CheckpointNotes(card=self._new_card())
+            self._check(notes.card)
+            notes.card.planned_steps = self.steps or notes.card.planned_steps
+            with closing(open_environment(notes.card)) as env:
+                trainer = PixelTrainer(notes, env, self.device)
                 if found:
                     found.fill(trainer.replay, self.out)
                     trainer.restore(found.state)
@@ -142,27 +130,21 @@ class Run:
                 try:
                     self._learn(trainer, notes, report)
                 except FloatingPointError:
-                    raise InputError(
-                        f"training diverged; {self.out} keeps its last checkpoint"
-                    ) from None
+                    raise DivergedError(self.out) from None
         return notes.card
 
-    def _new_card(self) -> Card:
+    def _new_card(self) -> PolicyCard:
         if not self.env:
             raise InputError(f"{self.out} holds no run to resume; give --env to start one")
-        method, preset, seed = (
-            self.method or "trp",
-            self.preset or "small",
-            check_seed(self.seed or 0),
-        )
+        method, preset = self.method or "trp", self.preset or "small"
         settings, spaces, repeat = fit(self.env, method, preset, self.changes)
         if self.overlays and not (settings.augments_strongly and settings.strong == "overlay"):
             raise InputError(f"{method} with these settings overlays no images; drop --overlays")
-        return Card(
+        return PolicyCard(
             env=self.env,
             method=method,
             preset=preset,
-            seed=seed,
+            seed=check_seed(self.seed or 0),
             planned_steps=DEFAULT_STEPS[preset],
             repeat=repeat,
             overlays=self.overlays and self.overlays.resolve(),
@@ -170,52 +152,39 @@ class Run:
             settings=settings,
         )
 
-    def _check(self, card: Card) -> None:
+    def _check(self, card: PolicyCard) -> None:
         given = {name: getattr(self, name) for name in ("env", "method", "preset", "seed")}
         given["overlays"] = self.overlays and self.overlays.resolve()
         given["settings"] = validated(card.settings.model_dump() | self.changes)
-        for name, value in given.items():
-            if value is not None and value != getattr(card, name):
-                raise InputError(f"{self.out} holds a run with other {name}; choose a new folder")
+        check_request(self.out, card, self.steps, **given)
         needed = card.settings.capacity * card.spaces.channels * card.settings.frame_size**2
         if self.device == "cpu":
             memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         else:
             memory = torch.cuda.get_device_properties(self.device).total_memory
-        if needed > 0.8 * memory:
+        if needed > MEMORY_SHARE * memory:
             raise InputError(
                 f"the replay buffer needs {needed / 1e9:.1f} GB of the {memory / 1e9:.1f} GB "
                 "that there are; lower it with --set capacity=FRAMES"
             )
 
-    def _learn(self, trainer: Trainer, notes: Notes, report: Callable[[Progress], None]) -> None:
-        card, save_at, recent = notes.card, 0.0, _recent(notes)
+    def _learn(self, trainer: PixelTrainer, notes: CheckpointNotes, report: Report) -> None:
+        card, learner = notes.card, trainer.learner
         cpu_origin = time.process_time() - card.cpu_seconds
 
-        def unfinished() -> bool:
-            return trainer.update_due or card.steps < card.planned_steps
+        def save() -> None:
+            card.cpu_seconds = round(time.process_time() - cpu_origin, 1)
+            PixelCheckpoint(notes, trainer.state()).save(trainer.replay, self.out)
 
-        with SummaryWriter(self.out / "tensorboard", purge_step=card.steps + 1) as writer:
-            while unfinished():
+        with RunLog(self.out, card.steps, save, SAVING_SHARE) as log:
+            while not trainer.finished:
                 if trainer.update_due:
-                    losses = trainer.learner.update(trainer.replay)
-                    if trainer.learner.updates % LOG_EVERY == 1:
-                        for name, loss in losses.items():
-                            writer.add_scalar(f"loss/{name}", loss, card.steps)
+                    losses = learner.update(trainer.replay)
+                    if learner.updates % LOG_EVERY == 1:
+                        log.note({f"loss/{k}": v.item() for k, v in losses.items()}, card.steps)
                 elif trainer.step():
-                    writer.add_scalar("return", notes.returns[-1][1], card.steps)
-                    recent = _recent(notes)
-                now = time.monotonic()
-                if due := now >= save_at or not unfinished():
-                    card.cpu_seconds = round(time.process_time() - cpu_origin, 1)
-                    Checkpoint(notes, trainer.state()).save(trainer.replay, self.out)
-                    writer.flush()
-                    save_at = now + max(
-                        CHECKPOINT_INTERVAL, (time.monotonic() - now) / SAVING_SHARE
-                    )
-                report(Progress(card.steps, card.planned_steps, recent, due))
-
-
-def _recent(notes: Notes) -> float:
-    returns = [earned for _, earned in notes.returns[-10:]]
-    return sum(returns) / len(returns) if returns else math.nan
+                    log.note({"return": notes.returns[-1][1]}, card.steps)
+                saved = log.save_if_due(trainer.finished)
+                recent = [earned for _, earned in notes.returns[-RECENT:]]
+                score = f"return {fmean(recent):.4g}" if recent else "return -"
+                report(Progress(card.steps, card.planned_steps, score, saved))

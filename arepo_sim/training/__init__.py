@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import safetensors.torch
@@ -18,25 +19,19 @@ from arepo_core.storage.user_files import shipped
 from arepo_core.workcell import Workcell
 from arepo_sim.plant import Plant
 from arepo_sim.simulator import Simulator
+from arepo_sim.training.checkpoint import Checkpoint
 from arepo_sim.training.curriculum import training_scenarios
 from arepo_sim.training.distiller import Distiller, check_teacher
 from arepo_sim.training.image_trainer import ImageTrainer
-from arepo_sim.training.run_folder import Checkpoint, claim
-from arepo_sim.training.run_log import RunLog
+from arepo_sim.training.run_folder import DivergedError, check_request, claim, under, unseen_seed
+from arepo_sim.training.run_log import Progress, Report, RunLog
 from arepo_sim.training.team import Team, join_team
 from arepo_sim.training.trainer import Trainer
 
 DEFAULT_STEPS = 600_000  # per agent
 BATCH_CELLS = {"cpu": 96 * 1024, "cuda": 1024 * 1024}  # of one agent's jobs, in all processes
-MAX_JOBS, MIN_ROLLOUT = 4096, 512  # per agent
-
-
-@dataclass(frozen=True)
-class Progress:
-    steps: int  # per agent, so far
-    total: int
-    rrms_mm: list[float]  # per agent, over its latest jobs; NaN until one has ended
-    saved: bool  # the folder holds this step
+MAX_JOBS = 4096  # per agent
+MIN_ROLLOUT = 512  # steps of each agent; few jobs run longer between updates, to fill a batch
 
 
 @dataclass(frozen=True)
@@ -59,51 +54,41 @@ class Run:
         with join_team(self.device) as team, ExitStack() as folder:
             checkpoint = None
             if team.rank == 0:
-                if not self.out.exists():
-                    self._card(None)  # a refusal then leaves no empty folder behind
                 folder.enter_context(claim(self.out))
-                checkpoint = Checkpoint.load(self.out) or Checkpoint.begin(
-                    self._card(None), self.teacher
-                )
-                checkpoint.card = self._card(checkpoint.card)
+                checkpoint = self._checkpoint()
             checkpoint = _shared(team, checkpoint)
             if checkpoint.card.steps < checkpoint.card.planned_steps:
                 yield from self._learn(team, checkpoint)
             elif team.rank == 0:
                 checkpoint.save(self.out)
 
-    def _card(self, begun: Card | None) -> Card:
-        if self.steps is not None and self.steps < 1:
-            raise InputError(f"steps must be 1 or more; got {self.steps}")
+    def _checkpoint(self) -> Checkpoint:
+        """The folder's, or that of a new run."""
         teacher = self.teacher.card if self.teacher else None
-        if begun is None:
-            method = method_named(self.method or (teacher.method if teacher else "arepo"))
-            if not method.agents:
-                raise InputError(f"{method.name} has no agents, so it needs no training")
-            cell = self.cell or (teacher.workcell if teacher else None)
-            cell = cell or Workcell.load(shipped("config/panel.yaml"))
-            check_sprayable(cell)
-            if self.teacher:
-                check_teacher(self.teacher, method, cell)
-            return Card(
-                method=method.name,
-                steps=0,
-                planned_steps=self.steps or DEFAULT_STEPS,
-                seed=check_seed(self.seed or 0),
-                command=self.command,
-                workcell=cell,
-                teacher=teacher,
-            )
-        asked = {
-            "workcell": self.cell,
-            "method": self.method,
-            "seed": self.seed,
-            "teacher": teacher,
-        }
-        for name, given in asked.items():
-            if given is not None and given != getattr(begun, name):
-                raise InputError(f"{self.out} holds a run with another {name}; choose a new folder")
-        return begun.model_copy(update={"planned_steps": self.steps or begun.planned_steps})
+        found = Checkpoint.load(self.out) or Checkpoint.begin(self._new_card(teacher), self.teacher)
+        asked = {"workcell": self.cell, "method": self.method, "seed": self.seed}
+        check_request(self.out, found.card, self.steps, **asked, teacher=teacher)
+        found.card.planned_steps = self.steps or found.card.planned_steps
+        return found
+
+    def _new_card(self, teacher: Card | None) -> Card:
+        method = method_named(self.method or (teacher.method if teacher else "arepo"))
+        if not method.agents:
+            raise InputError(f"{method.name} has no agents, so it needs no training")
+        cell = self.cell or (teacher.workcell if teacher else None)
+        cell = cell or Workcell.load(shipped("config/panel.yaml"))
+        check_sprayable(cell)
+        if self.teacher:
+            check_teacher(self.teacher, method, cell)
+        return Card(
+            method=method.name,
+            steps=0,
+            planned_steps=DEFAULT_STEPS,
+            seed=check_seed(self.seed or 0),
+            command=self.command,
+            workcell=cell,
+            teacher=teacher,
+        )
 
     def _trainer(self, team: Team, checkpoint: Checkpoint) -> Trainer | ImageTrainer | Distiller:
         card, method = checkpoint.card, method_named(checkpoint.card.method)
@@ -116,7 +101,8 @@ class Run:
             kind = ImageTrainer if method.image_learner else Trainer
             trainer = kind(plant, method, settings, card.seed)
         elif isinstance(plant, Simulator):
-            trainer = Distiller(plant, Model(card.teacher, checkpoint.weights("teacher")), settings)
+            weights = under("teacher/", checkpoint.state)
+            trainer = Distiller(plant, Model(card.teacher, weights), settings)
         else:
             raise InputError("a run with a teacher needs the built-in simulator")
         if card.steps:
@@ -134,21 +120,30 @@ class Run:
         return Simulator(card.workcell, scenarios, seed=seed, device=team.device)
 
     def _learn(self, team: Team, checkpoint: Checkpoint) -> Iterator[Progress]:
-        trainer = self._trainer(team, checkpoint)
-        done, total = checkpoint.card.steps, checkpoint.card.planned_steps
+        trainer, card = self._trainer(team, checkpoint), checkpoint.card
         stride = trainer.settings.jobs * trainer.settings.horizon * team.size
-        progress = Progress(done, total, [math.nan] * trainer.method.agents, saved=False)
-        with RunLog(self.out, checkpoint) if team.rank == 0 else nullcontext() as log:
-            while done < total:
-                pending = trainer.iterate(done // stride, done / total)
+        total = card.planned_steps
+
+        def save() -> None:
+            replace(checkpoint, state=trainer.state()).save(self.out)
+
+        progress = Progress(card.steps, total, "starting", saved=False)
+        with RunLog(self.out, card.steps, save) if team.rank == 0 else nullcontext() as log:
+            while card.steps < total:
+                pending = trainer.iterate(card.steps // stride, card.steps / total)
                 trainer.agree(team)
                 yield progress
                 figures = {name: values.tolist() for name, values in pending.items()}
                 if not math.isfinite(sum(sum(figures[k]) for k in figures if k.endswith("_loss"))):
-                    raise InputError(f"training diverged; {self.out} keeps its last checkpoint")
-                done += stride
-                saved = log is not None and log.note(done, figures, trainer.state)
-                progress = Progress(done, total, figures["rrms_mm"], saved)
+                    raise DivergedError(self.out)
+                card.steps += stride
+                checkpoint.extend_curve(fmean(figures["rrms_mm"]))
+                if log:
+                    for name, values in figures.items():
+                        log.note({f"{name}/agent_{n}": v for n, v in enumerate(values)}, card.steps)
+                saved = log is not None and log.save_if_due(card.steps >= total)
+                rrms = " ".join(f"{value:.1f}" for value in figures["rrms_mm"]).replace("nan", "-")
+                progress = Progress(card.steps, total, f"Rrms {rrms} mm", saved)
         yield progress
 
 
@@ -160,11 +155,11 @@ def _shared(team: Team, checkpoint: Checkpoint | None) -> Checkpoint:
 
 
 def training_seed(card: Card, rank: int = 0) -> int:
-    """Above every seed that `check_seed` allows, so that evaluation never meets a training job."""
-    return (1 << 31) + (card.seed * 1_000_003 + card.steps + rank * 7_919_003) % (1 << 31)
+    """Each process, and each resumption, meets other jobs."""
+    return unseen_seed(card.seed, card.steps + rank * 7_919_003)
 
 
-def train(*fields: Any, report: Callable[[Progress], None] = lambda _: None, **named: Any) -> Model:
+def train(*fields: Any, report: Report = lambda _: None, **named: Any) -> Model:
     """Carry out the `Run` that these arguments make, calling `report` after every iteration."""
     run = Run(*fields, **named)
     with closing(run.iterations()) as iterations:

@@ -8,7 +8,7 @@ from numpy.random import Generator, default_rng
 from arepo_core.methods import Method
 from arepo_sim.scenarios import BENCHMARK, DUST_1, Scenario
 
-MOST_DROPPED, MOST_PLUME = 0.95, 0.85
+MOST_DROPPED, MOST_PLUME = 0.95, 0.85  # as in dust-3, the worst air that a model is meant for
 
 
 def _on_some_arm(scenario: Scenario, random: Generator) -> Scenario:

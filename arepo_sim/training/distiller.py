@@ -57,7 +57,7 @@ def check_teacher(teacher: Model, method: Method, cell: Workcell) -> None:
 
 
 class Distiller:
-    """It stands in for `Trainer`. The agents start as the teacher's, and steer by their vote."""
+    """Trains agents on a teacher's answers. They start as the teacher's, and steer by vote."""
 
     def __init__(self, plant: Simulator, teacher: Model, settings: Hyperparameters) -> None:
         self.method, self.settings = method_named(teacher.method), settings
@@ -71,7 +71,8 @@ class Distiller:
     def iterate(self, iteration: int, progress: float) -> dict[str, Tensor]:
         """One rollout and its updates, `progress` of the way through. Returns figures [agents]."""
         with torch.no_grad():
-            lesson = Lesson.joined([self._step() for _ in range(self.settings.horizon)])
+            steps = [self._step() for _ in range(self.settings.horizon)]
+            lesson = Lesson(*map(torch.cat, zip(*steps, strict=True)))
             self.practice.renew(self.settings.horizon)
         return self.pupil.update(lesson, progress) | self.practice.review()
 

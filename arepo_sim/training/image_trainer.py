@@ -1,14 +1,12 @@
 """The image learner at the spraying task, with an agent's inputs, actions and rewards."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from arepo_core.arrays import to_numpy
 from arepo_core.learning.augmentations import SensorFaults
-from arepo_core.learning.learner import Hyperparameters
+from arepo_core.learning.learner import MAX_REWARD, Hyperparameters
 from arepo_core.learning.window_images import SIDE, WindowImages
 from arepo_core.methods import Method
 from arepo_core.pixels.augmentations import shift
@@ -22,7 +20,7 @@ from arepo_sim.task import REWARD_SCALE
 from arepo_sim.training.practice import Practice
 from arepo_sim.training.team import Team
 
-SETTINGS: dict[str, Any] = {  # in place of the preset's
+SETTINGS: dict[str, object] = {  # in place of the preset's
     "size": SIDE,
     "frames": 1,
     "differences": False,
@@ -39,7 +37,7 @@ SETTINGS: dict[str, Any] = {  # in place of the preset's
     "temperature": 0.05,
     "horizon": 4,
 }
-TUNED: dict[str, dict[str, Any]] = {
+TUNED: dict[str, dict[str, object]] = {
     "crl-vae": {"discount": 0.5, "actor_every": 1, "update_every": 64},
     "drqv2": {"noise_steps": 160_000},
 }
@@ -47,7 +45,7 @@ SHIFT = 0.2  # pixels; one is a whole sigma, which is more than an agent's corre
 
 
 class ImageTrainer:
-    """It stands in for `Trainer`. The replay buffer fills anew when a run resumes."""
+    """Trains the image learner on spraying jobs. Its buffer fills anew when a run resumes."""
 
     def __init__(self, plant: Plant, method: Method, settings: Hyperparameters, seed: int) -> None:
         self.method, self.settings, device = method, settings, plant.device
@@ -84,7 +82,7 @@ class ImageTrainer:
     def _step(self) -> Tensor:
         action = self.learner.explore(self.replay.latest())
         reward, _, continues = self.practice.step(image_policy.ACTION_SCALE * action)
-        scaled = (REWARD_SCALE * reward).clip(-5, 5)
+        scaled = (REWARD_SCALE * reward).clip(-MAX_REWARD, MAX_REWARD)
         self.replay.add(action, to_numpy(scaled), to_numpy(~continues), *self._observe())
         # Until it is renewed, an ended job idles in episodes of one step.
         self._begin(self.practice.task.plant.finished)

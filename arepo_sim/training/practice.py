@@ -11,12 +11,12 @@ from arepo_sim.task import Task, price_scale
 
 HISTORY, RECENT = 14, 8  # a short filter trains agents as well as the full one, in far less time
 WASTE_ALLOWANCE = 1.0  # percent beyond the guide's own
-WASTE_PRICES = (0.04, 0.2)
+WASTE_PRICES = (0.04, 0.2)  # bounds, so that neither waste nor roughness is ever ignored
 PRICE_RATE = 0.01  # per review
 
 
 class Practice:
-    """`plant` holds as many jobs for each agent, agent by agent."""
+    """Keeps the training jobs going. `plant` holds as many for each agent, agent by agent."""
 
     def __init__(self, plant: Plant, method: Method, full_filter: bool = False) -> None:
         self.method, full, device = method, method.estimator, plant.device

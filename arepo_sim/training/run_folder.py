@@ -1,83 +1,65 @@
-"""The folder of a training run: a model, a checkpoint to resume from, and the learning curve."""
+"""Beginning or resuming a run in a folder, whether it learns to spray or learns from images."""
 
 import fcntl
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from arepo_core.arrays import to_numpy
 from arepo_core.errors import InputError
-from arepo_core.policy.model import CARD, SPARSE_LAYERS, WEIGHTS, Card, Model, replace_file
-from arepo_core.storage.sealed import check_weights, seal, unseal
-
-CHECKPOINT, CURVE = "checkpoint.safetensors", "curve.json"
 
 
-def as_torch(arrays: dict[str, NDArray]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(values) for name, values in arrays.items()}
-
-
-@dataclass
-class Checkpoint:
-    card: Card
-    state: dict[str, Tensor] = field(default_factory=dict)
-    curve: list[tuple[int, float]] = field(default_factory=list)  # steps, and Rrms in mm
-
-    @classmethod
-    def begin(cls, card: Card, teacher: Model | None) -> Self:
-        """The teacher is kept in the checkpoint, so that resuming does not depend on its folder."""
-        weights = teacher.weights if teacher else {}
-        return cls(card, as_torch({f"teacher/{name}": w for name, w in weights.items()}))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self | None:
-        """None if no run has begun in `folder`."""
-        if not (folder / CHECKPOINT).exists():
-            if (folder / CARD).exists() or (folder / WEIGHTS).exists():
-                raise InputError(f"{folder} holds a model but no checkpoint; choose another folder")
-            return None
-        path = folder / CHECKPOINT
-        try:
-            stored = unseal(path)
-            card, curve = Card.model_validate_json(stored.notes["card"]), stored.notes["curve"]
-            checkpoint = cls(card, as_torch(stored.tensors), json.loads(curve))
-            check_weights(path, checkpoint.weights(), SPARSE_LAYERS)
-        except (InputError, KeyError, ValueError):
-            raise InputError(f"{path} is damaged; train into another folder") from None
-        return checkpoint
-
-    def save(self, folder: Path) -> None:
-        """The checkpoint goes first, because the other files can be made again from it."""
-        card, curve = self.card.model_dump_json(), json.dumps(self.curve)
-        replace_file(folder / CHECKPOINT, seal(self.state, card=card, curve=curve))
-        replace_file(folder / CURVE, curve.encode())
-        Model(self.card, self.weights()).save(folder)
-
-    def weights(self, whose: str = "weights") -> dict[str, NDArray]:
-        """The model's, or the "teacher"'s."""
-        return {
-            name.removeprefix(f"{whose}/"): to_numpy(values)
-            for name, values in self.state.items()
-            if name.startswith(f"{whose}/")
-        }
+class DivergedError(InputError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"training diverged; {folder} keeps its last checkpoint")
 
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Hold `folder` against a second training run, and name it in any failure to write."""
+    lock = folder / ".lock"
     try:
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
+        with lock.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                yield
+            finally:  # a run that was refused leaves nothing behind
+                with suppress(OSError):
+                    if list(folder.iterdir()) == [lock]:
+                        lock.unlink()
+                        for path in made:
+                            path.rmdir()
     except BlockingIOError:
         raise InputError(f"another training run is using {folder}") from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def check_request(folder: Path, card: object, steps: int | None, **asked: object) -> None:
+    """Refuse to train the run that `card` describes, unless all that is `asked` agrees with it."""
+    if steps is not None and steps < 1:
+        raise InputError(f"steps must be 1 or more; got {steps}")
+    for name, given in asked.items():
+        if given is not None and given != getattr(card, name):
+            other = "other" if name.endswith("s") else "another"
+            raise InputError(f"{folder} holds a run with {other} {name}; choose a new folder")
+
+
+def unseen_seed(seed: int, offset: int) -> int:
+    """Above every seed that `check_seed` allows, so that evaluation never meets a training job."""
+    return (1 << 31) + (seed * 1_000_003 + offset) % (1 << 31)
+
+
+def as_torch(arrays: Mapping[str, NDArray]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, NDArray]:
+    """The part of a checkpoint whose names start with `prefix`, named without it."""
+    names = (name for name in state if name.startswith(prefix))
+    return {name.removeprefix(prefix): state[name].numpy(force=True) for name in names}

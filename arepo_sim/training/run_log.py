@@ -1,48 +1,52 @@
-"""What a training run writes as it goes: TensorBoard's log, the curve and the checkpoints."""
+"""What any training run gives out as it goes: its progress, its log and its checkpoints."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from arepo_sim.training.run_folder import Checkpoint
-
-CHECKPOINT_INTERVAL = 10.0  # s
-CURVE_POINTS = 200
+CHECKPOINT_INTERVAL = 10.0  # s; what a kill may cost
 
 
-class RunLog:
-    def __init__(self, folder: Path, begun: Checkpoint) -> None:
-        self._folder, self._card, self._curve = folder, begun.card, begun.curve
-        self._writer = SummaryWriter(folder / "tensorboard", purge_step=begun.card.steps + 1)
-        self._saved_at = -math.inf
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come, for its user to watch."""
 
-    def __enter__(self) -> Self:
-        return self
+    steps: int  # of each agent, so far
+    total: int
+    score: str  # of the latest jobs or episodes, with a dash until one has ended
+    saved: bool  # the folder holds this step
 
-    def __exit__(self, *_exception: object) -> None:
-        self._writer.close()
+    def __str__(self) -> str:
+        return f"step {self.steps} of {self.total}: {self.score}"
 
-    def note(
-        self, steps: int, figures: dict[str, list[float]], state: Callable[[], dict[str, Tensor]]
-    ) -> bool:
-        """`figures` has a value for each agent. Returns whether a checkpoint was saved."""
-        for name, values in figures.items():
-            for agent, value in enumerate(values):
-                if math.isfinite(value):
-                    self._writer.add_scalar(f"{name}/agent_{agent}", value, steps)
-        curve, total = self._curve, self._card.planned_steps
-        rrms = sum(figures["rrms_mm"]) / len(figures["rrms_mm"])
-        if math.isfinite(rrms) and (not curve or steps >= curve[-1][0] + total / CURVE_POINTS):
-            curve.append((steps, round(rrms, 3)))
-        if steps < total and time.monotonic() - self._saved_at < CHECKPOINT_INTERVAL:
-            return False
-        card = self._card.model_copy(update={"steps": steps})
-        Checkpoint(card, state(), curve).save(self._folder)
-        self._writer.flush()
-        self._saved_at = time.monotonic()
-        return True
+
+Report = Callable[[Progress], None]
+
+
+class RunLog(SummaryWriter):
+    """TensorBoard's log from `steps` on, which also decides when to `save` a checkpoint.
+
+    It saves less often where saving would take more than `share` of the time.
+    """
+
+    def __init__(self, out: Path, steps: int, save: Callable[[], None], share: float = 1) -> None:
+        super().__init__(out / "tensorboard", purge_step=steps + 1)
+        self._save, self._share, self._due_at = save, share, -math.inf
+
+    def note(self, figures: Mapping[str, float], steps: int) -> None:
+        for name, value in figures.items():
+            if math.isfinite(value):
+                self.add_scalar(name, value, steps)
+
+    def save_if_due(self, finished: bool) -> bool:
+        began = time.monotonic()
+        if due := finished or began >= self._due_at:
+            self._save()
+            self.flush()
+            taken = time.monotonic() - began
+            self._due_at = began + max(CHECKPOINT_INTERVAL, taken / self._share)
+        return due

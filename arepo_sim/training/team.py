@@ -18,6 +18,8 @@ def leads() -> bool:
 
 @dataclass(frozen=True)
 class Team:
+    """Lets `size` processes learn as one. The leader, of rank 0, keeps the run's folder."""
+
     device: str
     rank: int = 0
     size: int = 1

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from arepo_core.learning.learner import Hyperparameters, Learner, Rollout
+from arepo_core.learning.learner import AgentLearner, Hyperparameters, Rollout
 from arepo_core.methods import Method
 from arepo_core.optimisation import cuda_graph
 from arepo_core.policy.linker import consult
@@ -15,11 +15,13 @@ from arepo_sim.training.team import Team
 
 
 class Trainer:
-    """`plant` holds `settings.jobs` jobs for each agent, agent by agent."""
+    """Trains VAE agents by reward. `plant` holds `settings.jobs` jobs for each, agent by agent."""
 
     def __init__(self, plant: Plant, method: Method, settings: Hyperparameters, seed: int) -> None:
         self.method, self.settings = method, settings
-        self.learner = Learner(method, initial_weights(method, seed), settings, plant.generator)
+        self.learner = AgentLearner(
+            method, initial_weights(method, seed), settings, plant.generator
+        )
         self.practice = Practice(plant, method)
         self._run, self._wants_graph = self._iterate, plant.device.startswith("cuda")
 
