@@ -48,10 +48,11 @@ def calibrate(
     """
     from arepo_core.calibration.agreement import check_spray
     from arepo_core.calibration.footprint import fit_deposit, fit_spray
-    from arepo_core.calibration.offline import read_scan, scan_heights
     from arepo_core.calibration.workcell_file import with_settings, write_workcell
     from arepo_core.errors import InputError
     from arepo_core.perception.camera import Calibration
+    from arepo_core.perception.camera_files.images import read_scan
+    from arepo_core.perception.offline import scan_heights
     from arepo_core.workcell import Workcell
 
     spraying = bool(before or after or line) or duration is not None or pumped_flow is not None
@@ -70,7 +71,7 @@ def calibrate(
     if scan:
         from arepo_core.calibration.surface import locate_surface  # Open3D is slow to import
 
-        images = read_scan(scan, cameras, "--scan")
+        images = read_scan(scan, len(cameras), "--scan")
         found = locate_surface(cell, cameras, images, corner, along, must_agree=True)
         settings |= found.settings
         cell = with_settings(cell, settings)

@@ -31,7 +31,7 @@ def heightmap(
     import numpy as np
 
     from arepo_core.errors import InputError
-    from arepo_core.perception.offline import map_depth_file, map_stereo_files
+    from arepo_core.perception.offline import map_files
     from arepo_core.workcell import Workcell
 
     stereo = {
@@ -47,9 +47,9 @@ def heightmap(
         )
     cell = Workcell.load(workcell)
     if left and right and left_info and right_info:
-        heights, notes = map_stereo_files(cell, left, right, left_info, right_info)
+        heights, notes = map_files(cell, [left, right], [left_info, right_info])
     elif depth and info:
-        heights, notes = map_depth_file(cell, depth, info)
+        heights, notes = map_files(cell, [depth], [info])
     else:
         options = stereo if any(stereo.values()) else single
         raise InputError(f"missing {', '.join(name for name in options if not options[name])}")

@@ -14,9 +14,9 @@ import cv2
 import numpy as np
 import tyro
 
-from arepo_core.perception.camera import Calibration, CameraPose, Floats, View
+from arepo_core.perception.camera import Calibration, CameraPose, CameraView, Floats
+from arepo_core.perception.camera_files.images import read_depth, read_grey
 from arepo_core.perception.depth import DepthMapper
-from arepo_core.perception.image_files import read_depth, read_grey
 from arepo_core.perception.pipeline import Perception
 from arepo_core.perception.stereo import StereoMapper
 from arepo_core.workcell import Workcell
@@ -68,13 +68,13 @@ class Sgbm:
 
     def __init__(self, case: Case, settings: Settings) -> None:
         left, right, pose = case.cameras
-        self.settings, self.grid = settings, DepthMapper(case.cell, left, pose)
+        self.settings, self.mapper = settings, DepthMapper(case.cell, left, pose)
         self.focal_baseline = -right.projection[0, 3]
         self.offset = left.projection[0, 2] - right.projection[0, 2]
         depths = pose.position[2] - np.array(case.cell.height_range)  # every case looks down
         lowest, highest = self.focal_baseline / depths + self.offset
         self.first, count = int(lowest), 16 * int(np.ceil((highest - int(lowest) + 1) / 16))
-        rows, columns = self.grid.region
+        rows, columns = self.mapper.grid.image_region(margin=2)
         self.region = rows, slice(max(columns.start - self.first - count, 0), columns.stop)
         p1 = max(int(settings.smoothness * settings.block**2), 1)
         self.matcher = cv2.StereoSGBM.create(
@@ -93,7 +93,7 @@ class Sgbm:
         disparity[disparity < self.first] = np.nan
         depth = np.full(left.shape, np.nan, np.float32)
         depth[self.region] = self.focal_baseline / (disparity - self.offset)
-        return self.grid(depth)
+        return self.mapper(depth)
 
 
 def cpu_ms(function: Callable[..., Any], *arguments: Any) -> float:
@@ -147,7 +147,7 @@ def middlebury(data: Path) -> Case:
     disparity = np.load(folder / "motorcycle_disp.npz")["arr_0"]
     v, u = np.nonzero(np.isfinite(disparity))
     depth = focal * 0.193001 / (disparity[v, u] + 31.086)
-    x, y, z = (pose.position + View(left, pose).rays(np.stack([u, v], 1)) * depth[:, None]).T
+    x, y, z = (pose.position + CameraView(left, pose).rays(np.stack([u, v], 1)) * depth[:, None]).T
     count, total, squares = (
         np.histogram2d(y, x, cell.surface.shape, [(0, 2.0), (0, 3.2)], weights=weights)[0]
         for weights in (None, z, z * z)

@@ -10,7 +10,7 @@ from arepo_core.calibration.footprint import fit_deposit, fit_spray
 from arepo_core.calibration.surface import locate_surface
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration
-from arepo_core.perception.image_files import read_depth
+from arepo_core.perception.camera_files.images import read_depth
 from arepo_core.workcell import Workcell
 
 PANEL = Workcell.load(Path(__file__).parents[1] / "config/panel.yaml")

@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 from arepo_cli.main import main
 from arepo_core import InputError, Workcell
 from arepo_core.perception.camera import Calibration
-from arepo_core.perception.drift import ERROR, OK, WARN, DriftState
-from arepo_core.perception.offline import workcell_pose
+from arepo_core.perception.drift.tracker import ERROR, OK, WARN, DriftState
 from arepo_core.perception.pipeline import Perception
+from arepo_core.perception.placement import workcell_pose
 
 TEXT = """\
 surface: {width: 0.96, height: 0.64, resolution: 0.04, target_thickness: 0.03, tolerance: 0.004}

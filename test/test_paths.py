@@ -8,7 +8,7 @@ import pytest
 from arepo_cli.main import COMMANDS, PIXEL_COMMANDS, main
 from arepo_core import InputError, Workcell
 from arepo_core.perception.camera import Calibration
-from arepo_core.perception.image_files import read_depth
+from arepo_core.perception.camera_files.images import read_depth
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import shipped, user_path
 from arepo_report.folder import make_folder

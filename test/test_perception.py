@@ -11,10 +11,10 @@ from scipy.spatial.transform import Rotation
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration, CameraPose
-from arepo_core.perception.denoising import denoise
 from arepo_core.perception.depth import DepthMapper
-from arepo_core.perception.islands import floating_islands
+from arepo_core.perception.grid.islands import floating_islands
 from arepo_core.perception.stereo import StereoMapper
+from arepo_core.perception.stereo.denoising import denoise
 from arepo_core.workcell import Workcell
 
 CELL = Workcell.load(Path(__file__).parents[1] / "config/panel.yaml").changed(

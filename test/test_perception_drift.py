@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from arepo_core.perception.camera import CameraPose
-from arepo_core.perception.drift import DriftState, DriftTracker
+from arepo_core.perception.drift.tracker import DriftState, DriftTracker
 from arepo_core.perception.pipeline import Perception
 from arepo_core.workcell import Workcell
 from arepo_sim.rendering import Dust, Renderer

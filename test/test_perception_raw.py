@@ -13,9 +13,9 @@ from test_perception import CELL, sand, waves
 
 from arepo_cli.heightmap import heightmap
 from arepo_core.errors import InputError
-from arepo_core.perception.border import make_mapper
 from arepo_core.perception.camera import Calibration, CameraPose, stereo_baseline
-from arepo_core.perception.camera_info import CameraInfo, read_camera_info
+from arepo_core.perception.camera_files.camera_info import CameraInfo, read_camera_info
+from arepo_core.perception.sensors import make_mapper
 
 DATA = Path(__file__).parents[2] / "shared/data/camera_info"
 RAW = CELL.changed(camera={"rectified": False})

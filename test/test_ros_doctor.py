@@ -29,7 +29,7 @@ from tf2_msgs.msg import TFMessage
 from arepo_cli.main import main
 from arepo_core import Workcell
 from arepo_core.job.unfinished import UnfinishedLayer
-from arepo_core.perception.offline import map_depth_file, map_stereo_files
+from arepo_core.perception.offline import map_files
 from arepo_core.steering.resumption import Bookmark
 from arepo_ros.doctor.examination import check_live, check_model
 from arepo_ros.doctor.listener import Listener, Stream
@@ -98,14 +98,14 @@ def test_an_empty_cell_fails_with_what_to_start(tmp_path, monkeypatch, capsys):
 )
 def test_a_sound_camera_is_placed_and_its_scan_saved(tmp_path, files):
     paths = [tmp_path / "scan" / name for name in files.split()]
-    kind, read = ("depth", map_depth_file) if "depth" in files else ("stereo", map_stereo_files)
+    kind, count = ("depth", 1) if "depth" in files else ("stereo", 2)
     with cell_with(OAK.workcell(tmp_path, kind)):
         peer = Peer("/oak")
         OAK.start(peer, kind)
         listener = expect(peer, "ok", "(0.50, 0.20, 1.10) m by TF")
         assert save_scan(listener, tmp_path / "scan").level == "ok"
     pose = {"position": tuple(POSITION), "orientation": tuple(ATTITUDE.as_quat())}
-    heights, _ = read(listener.cell.changed(camera=pose), *paths)
+    heights, _ = map_files(listener.cell.changed(camera=pose), paths[:count], paths[count:])
     assert np.nanmean(np.abs(heights - true_heights(listener.cell))) < 0.0007
 
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arepo_core.perception.border import (
+from arepo_core.perception.camera import Calibration
+from arepo_core.perception.drift.border import (
     CELLS_ACROSS,
     border_gap,
     cell_pitch,
     ground_mapper,
     strips_in_view,
 )
-from arepo_core.perception.border_reference import BorderReference
-from arepo_core.perception.camera import Calibration
-from arepo_core.perception.offline import workcell_pose
+from arepo_core.perception.drift.reference import BorderReference
+from arepo_core.perception.placement import workcell_pose
 from arepo_core.storage.packed_heights import pack
 from arepo_core.workcell import Reference, Workcell
 

@@ -10,7 +10,7 @@ from scipy.special import gamma
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.drift_fit import cell_noise
+from arepo_core.perception.noise import cell_noise
 from arepo_core.workcell import Spray, Surface
 
 MIN_SIGNAL = 8  # the deposit's peak, in standard deviations of the noise

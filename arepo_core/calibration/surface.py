@@ -13,11 +13,11 @@ from scipy.spatial.transform import Rotation
 
 from arepo_core.calibration.agreement import SCALE, check_distance, check_size
 from arepo_core.calibration.border_scan import scan_border
-from arepo_core.calibration.point_cloud import pixel_rays, point_cloud
+from arepo_core.calibration.point_cloud import point_cloud
 from arepo_core.calibration.workcell_file import with_settings
 from arepo_core.errors import InputError
-from arepo_core.perception.border import make_mapper
 from arepo_core.perception.camera import Calibration, CameraPose, Floats
+from arepo_core.perception.sensors import make_mapper
 from arepo_core.workcell import Reference, Surface, Workcell
 
 Pixel = tuple[float, float]
@@ -215,7 +215,7 @@ def _point_at(pixel: Pixel, camera: Calibration, centre: Floats, normal: Floats)
         raise InputError(
             f"pixel ({u:g}, {v:g}) is outside the {camera.width} x {camera.height} image"
         )
-    ray = pixel_rays(camera)[round(v), round(u)]
+    ray = camera.pixel_rays()[round(v), round(u)]
     if not ray @ normal < -0.05:
         raise InputError(f"pixel ({u:g}, {v:g}) does not show the surface's plane")
     return ray * (centre @ normal) / (ray @ normal)

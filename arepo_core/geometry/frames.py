@@ -34,7 +34,7 @@ class Sample:
 
 
 @dataclass
-class Link:
+class FrameLink:
     """How one frame lies in a parent, by the account of one publisher."""
 
     parent: str
@@ -106,7 +106,7 @@ class FrameTree:
 
     def __init__(self) -> None:
         # By child, the most recently heard last. A child's first link is the one that is followed.
-        self._links: dict[str, list[Link]] = {}
+        self._links: dict[str, list[FrameLink]] = {}
 
     def add(
         self,
@@ -128,7 +128,7 @@ class FrameTree:
             raise InputError(f"{what} is not finite")
         if abs(np.linalg.norm(sample.xyzw) - 1) > 0.02:
             raise InputError(f"{what} has no unit quaternion")
-        link, rivals = Link(parent, static, publisher), []
+        link, rivals = FrameLink(parent, static, publisher), []
         for other in self._links.pop(child, []):
             if (other.parent, other.static, other.publisher) == (parent, static, publisher):
                 link, other.withdrawn = other, False

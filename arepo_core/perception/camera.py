@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
+from scipy.spatial.transform import Rotation
 
 from arepo_core.errors import InputError, describe
-from arepo_core.geometry import rotations
-from arepo_core.perception.camera_info import CameraInfo, read_camera_info
-from arepo_core.perception.lens import Lens
+from arepo_core.perception.camera_files.camera_info import CameraInfo, read_camera_info
+from arepo_core.perception.lens import Lens, raw_rays
 from arepo_core.workcell import MAX_BASELINE, MIN_BASELINE
 
 Floats = NDArray[np.floating]
@@ -21,7 +21,7 @@ MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 16, 16384  # px
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """A camera. `projection` [3, 4] is the P of a CameraInfo, in px and px m.
+    """How a camera forms its images. `projection` [3, 4] is a CameraInfo's P, in px and px m.
 
     Without a `lens`, its images are rectified. With one they are raw, and `projection` describes
     them once rectified.
@@ -73,7 +73,7 @@ class Calibration:
         return (self.width, self.height, self.lens, *self.projection.flat)
 
     @classmethod
-    def from_camera_info(cls, fields: Any, rectified: bool = True) -> Self:
+    def from_camera_info(cls, fields: object, rectified: bool = True) -> Self:
         """From a CameraInfo message, or a mapping or any other object with its fields.
 
         `rectified` says whether the images already are: it is the workcell's `camera.rectified`.
@@ -111,10 +111,12 @@ class Calibration:
         """[3, 3], from the rectified optical frame to homogeneous rectified pixels."""
         return self.projection[:, :3]
 
-    @property
-    def rectification(self) -> Floats:
-        """[3, 3], from the optical frame of the delivered images to the rectified one."""
-        return self.lens.rotation if self.lens else np.eye(3)
+    def pixel_rays(self, rectified: bool = False) -> Floats:
+        """[height, width, 3] at unit depth, through each pixel as delivered or once `rectified`."""
+        if self.lens and not rectified:
+            return raw_rays(self.lens, (self.width, self.height))
+        v, u = np.mgrid[: self.height, : self.width]
+        return CameraView(self, CameraPose(np.zeros(3), np.eye(3))).rays(np.dstack([u, v]))
 
     def check_lens(self, rectified: bool) -> None:
         """Raise InputError if the images are raw, but this was read as if they were not."""
@@ -172,9 +174,27 @@ def stereo_baseline(left: Calibration, right: Calibration, given: float | None =
     return baseline
 
 
+class Parallax(NamedTuple):
+    """How the disparity of a rectified pair, in px, and the depth, in m, give each other."""
+
+    scale: float  # px m, the focal length times the baseline
+    offset: float  # px, between the principal points
+
+    @classmethod
+    def of(cls, left: Calibration, right: Calibration, baseline: float | None) -> Self:
+        (fx, _, cx, _), right_cx = left.projection[0], right.projection[0, 2]
+        return cls(fx * stereo_baseline(left, right, baseline), cx - right_cx)
+
+    def disparity(self, depth: Floats) -> Floats:
+        return self.scale / depth + self.offset
+
+    def depth(self, disparity: Floats) -> Floats:
+        return self.scale / (disparity - self.offset)
+
+
 @dataclass(frozen=True, eq=False)
 class CameraPose:
-    """The left optical frame (x right, y down, z forward) in `work_surface`."""
+    """Where a camera is: its left optical frame (x right, y down, z forward) in `work_surface`."""
 
     position: Floats  # [3], m
     rotation: Floats  # [3, 3]; its columns are the optical axes
@@ -186,16 +206,17 @@ class CameraPose:
             raise InputError("the camera's position must be three finite numbers")
         if xyzw.shape != (4,) or not abs(np.linalg.norm(xyzw) - 1) <= 0.02:
             raise InputError("the camera's orientation must be a unit quaternion [x, y, z, w]")
-        return cls(position, rotations.from_quaternion(xyzw))
+        return cls(position, Rotation.from_quat(xyzw).as_matrix())
 
 
-class View:
-    """A camera's rectified image from a pose. Whole pixel coordinates (u, v) are pixel centres."""
+class CameraView:
+    """Maps between `work_surface` and a rectified image. Whole (u, v) are pixel centres."""
 
     def __init__(self, calibration: Calibration, pose: CameraPose) -> None:
         self.size = calibration.width, calibration.height
         self.position = pose.position
-        self.to_pixels = calibration.intrinsics @ calibration.rectification @ pose.rotation.T
+        rectification = calibration.lens.rotation if calibration.lens else np.eye(3)
+        self.to_pixels = calibration.intrinsics @ rectification @ pose.rotation.T
         self.to_rays = np.linalg.inv(self.to_pixels)
 
     def project(self, points: Floats) -> tuple[Floats, Floats]:

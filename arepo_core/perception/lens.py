@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.perception.camera_info import CameraInfo
+from arepo_core.perception.camera_files.camera_info import CameraInfo
 
 # Drivers label OpenCV's polynomial with either name, whatever its length.
 TERMS = {

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arepo_core.perception.border import make_mapper, strips_in_view
 from arepo_core.perception.camera import Calibration, CameraPose
-from arepo_core.perception.drift import DriftTracker
-from arepo_core.perception.lookout import Lookout
-from arepo_core.perception.patches import Heightmap
-from arepo_core.perception.rows import RowShift
+from arepo_core.perception.drift.border import strips_in_view
+from arepo_core.perception.drift.tracker import DriftTracker
+from arepo_core.perception.grid.lookout import Lookout
+from arepo_core.perception.grid.patches import Heightmap
+from arepo_core.perception.sensors import make_mapper
 from arepo_core.perception.stereo import StereoMapper
+from arepo_core.perception.stereo.rows import RowShift
 from arepo_core.workcell import Workcell
 
 BORDER_PERIOD = 0.45  # s between looks at a strip; drift takes hours
@@ -18,9 +19,10 @@ BLIND = 0.1  # share of the patches; with fewer in sight, the rows of a pair may
 
 
 class Perception:
-    """`cameras` is one depth camera, or the left and right cameras of a pair.
+    """Turns a camera's stream of frames into heightmaps, and corrects them for its drift.
 
-    Its heightmaps show solid things outside `cell.height_range` too, the arm among them.
+    `cameras` is one depth camera, or the left and right cameras of a pair. The heightmaps show
+    solid things outside `cell.height_range` too, the arm among them.
     """
 
     def __init__(self, cell: Workcell, cameras: Sequence[Calibration], pose: CameraPose) -> None:
@@ -33,15 +35,15 @@ class Perception:
 
     def __call__(self, time: float, *images: np.ndarray) -> Heightmap:
         """The heightmap of a depth image, or of a left and a right one, taken at `time` s."""
-        images = self.mapper.prepare(*images)
+        frame = self.mapper.prepare(*images)
         if due := self._strips_due(time):
             looks = {index: self.strips[index] for index in due}
             self.drift.update(
                 time,
-                {i: strip.arrange(mapper.measure(*images)) for i, (strip, mapper) in looks.items()},
+                {i: strip.arrange(mapper.measure(frame)) for i, (strip, mapper) in looks.items()},
             )
         grid, search = self.mapper.grid, self._lookout.search(time)
-        planes = self._lookout.believe(self.mapper.planes(search, *images))
+        planes = self._lookout.believe(self.mapper.planes(search, frame))
         blind = np.isfinite(planes[:, 0]).mean() < BLIND
         if blind and search.wide and isinstance(self.mapper, StereoMapper):
             self.mapper.doubt_rows()

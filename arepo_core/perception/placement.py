@@ -11,11 +11,18 @@ MAX_AGE = 1.0  # s by which a transform that is not static may trail an image
 SLACK = 0.1  # share of the surface's tolerance that is too small to matter
 
 
+def workcell_pose(cell: Workcell) -> CameraPose:
+    if not (cell.camera.position and cell.camera.orientation):
+        raise InputError(
+            "the workcell needs camera.position and camera.orientation: files have no TF"
+        )
+    return CameraPose.from_quaternion(cell.camera.position, cell.camera.orientation)
+
+
 def locate_camera(cell: Workcell, frames: FrameTree, frame: str, time: float) -> CameraPose:
     """The pose of the optical `frame` at `time` in s."""
-    camera = cell.camera
-    if camera.position and camera.orientation:
-        return CameraPose.from_quaternion(camera.position, camera.orientation)
+    if cell.camera.position:
+        return workcell_pose(cell)
     remedy = "or give camera.position and camera.orientation in the workcell"
     if frame.lstrip("/") in ("", SURFACE_FRAME):
         raise InputError(f"the images' frame_id is {frame!r}; name the optical frame, {remedy}")

@@ -8,7 +8,7 @@ from sensor_msgs.msg import CompressedImage
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import FrameTree
 from arepo_core.perception.camera import Calibration
-from arepo_core.perception.patches import Heightmap
+from arepo_core.perception.grid.patches import Heightmap
 from arepo_core.perception.pipeline import Perception
 from arepo_core.perception.placement import has_moved, locate_camera
 from arepo_core.workcell import Workcell

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from arepo_core.errors import InputError
-from arepo_core.perception.camera_info import CameraInfo
+from arepo_core.perception.camera_files.camera_info import CameraInfo
 from arepo_ros.connections.pairing import TOLERANCE
 from arepo_ros.conversions import images, messages
 from arepo_ros.doctor.findings import Finding

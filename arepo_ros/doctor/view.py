@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.perception.patches import Heightmap
+from arepo_core.perception.grid.patches import Heightmap
 from arepo_core.safety.site import objection, without_arm
 from arepo_core.workcell import Workcell
 from arepo_ros.doctor.findings import Finding

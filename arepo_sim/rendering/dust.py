@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from arepo_core.perception.camera import Floats, View
+from arepo_core.perception.camera import CameraView, Floats
 from arepo_core.workcell import Workcell
 from arepo_sim.rendering.texture import grain
 
@@ -39,7 +39,7 @@ class Puff:
     radius: float  # m
     sprite: Floats  # [SPRITE, SPRITE, 2], brightness and opacity
 
-    def seen_from(self, view: View) -> tuple[tuple[slice, slice], Floats, Floats] | None:
+    def seen_from(self, view: CameraView) -> tuple[tuple[slice, slice], Floats, Floats] | None:
         """The part of the image that it covers, and its brightness and opacity there."""
         corners = self.centre + self.radius * np.array(
             [[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]

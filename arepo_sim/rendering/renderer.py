@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import map_coordinates
 
-from arepo_core.perception.camera import CameraPose, Floats, View, stereo_baseline
+from arepo_core.perception.camera import CameraPose, CameraView, Floats, stereo_baseline
 from arepo_core.workcell import Workcell
 from arepo_sim.rendering import scene
 from arepo_sim.rendering.dust import Dust, Puff, draw_puffs
@@ -57,8 +57,8 @@ class Renderer:
             pose.position + stereo_baseline(self.left, self.right) * pose.rotation[:, 0]
         )
         self._views = (
-            View(self.left, pose),
-            View(self.right, CameraPose(right_position, pose.rotation)),
+            CameraView(self.left, pose),
+            CameraView(self.right, CameraPose(right_position, pose.rotation)),
         )
         self._ray_grids: dict[int, Floats] = {}
 
@@ -120,7 +120,9 @@ class Renderer:
             self._ray_grids[stride] = self._views[0].rays(pixels).astype(np.float32)
         return self._ray_grids[stride]
 
-    def _hits(self, view: View, ground: scene.Solid, stride: int) -> tuple[Floats, Floats, Floats]:
+    def _hits(
+        self, view: CameraView, ground: scene.Solid, stride: int
+    ) -> tuple[Floats, Floats, Floats]:
         """Depth, (x, y) and normal where each coarse ray meets the ground."""
         rays = self._rays(stride)
         depth, normals = ground.cast(view.position, rays)
@@ -135,7 +137,7 @@ class Renderer:
         )
 
     def _edges(
-        self, view: View, ground: scene.Solid, coarse: Floats, stride: int
+        self, view: CameraView, ground: scene.Solid, coarse: Floats, stride: int
     ) -> tuple[tuple[np.ndarray, np.ndarray], Floats, Floats, Floats]:
         """The pixels beside a jump in the `coarse` depths, and their own depth, (x, y) and normal.
 
@@ -154,7 +156,7 @@ class Renderer:
         xy = view.position[:2] + rays[hit, :2] * depth[hit, None]
         return (v[hit], u[hit]), depth[hit], xy, normals[hit]
 
-    def _arm_hits(self, view: View, nozzle_xy: ArrayLike) -> tuple[Floats, Floats]:
+    def _arm_hits(self, view: CameraView, nozzle_xy: ArrayLike) -> tuple[Floats, Floats]:
         origin = view.position - np.append(nozzle_xy, 0)
         return self._arm.cast(origin, self._rays(ARM_STRIDE)[1:-1, 1:-1])
 
@@ -166,7 +168,7 @@ class Renderer:
 
     def _radiance(
         self,
-        view: View,
+        view: CameraView,
         ground: scene.Solid,
         stride: int,
         nozzle_xy: ArrayLike | None,
@@ -191,7 +193,7 @@ class Renderer:
             self._draw_arm(image, view, nozzle_xy)
         return image
 
-    def _draw_arm(self, image: Floats, view: View, nozzle_xy: ArrayLike) -> None:
+    def _draw_arm(self, image: Floats, view: CameraView, nozzle_xy: ArrayLike) -> None:
         distance, normals = self._arm_hits(view, nozzle_xy)
         cover = np.isfinite(distance).astype(np.uint8)
         x, y, width, height = cv2.boundingRect(cover)

@@ -4,7 +4,8 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration, CameraPose
-from arepo_core.perception.patches import usual_heights
+from arepo_core.perception.grid.patches import usual_heights
+from arepo_core.perception.placement import workcell_pose
 from arepo_core.workcell import Workcell
 
 WIDTH, HEIGHT = 1280, 720  # px
@@ -14,8 +15,8 @@ BASELINE_PER_DISTANCE = 0.125
 
 def camera_pose(cell: Workcell) -> CameraPose:
     """The workcell's pose, or else one that looks straight down from beyond the nozzle."""
-    if cell.camera.position and cell.camera.orientation:
-        return CameraPose.from_quaternion(cell.camera.position, cell.camera.orientation)
+    if cell.camera.position:
+        return workcell_pose(cell)
     width, height = cell.surface.width, cell.surface.height
     span = max(min(width, height), max(width, height) / 1.5)
     distance = max(1.25 * span, 2 * cell.nozzle.standoff, 3 * usual_heights(cell)[1])

@@ -1,4 +1,8 @@
-"""Measuring and undoing a shift between the rows of a stereo pair."""
+"""The shift between the rows of a stereo pair, which on slanted texture reads as disparity.
+
+`measure_rows` finds one of whole pixels, which hides the surface until it is undone. No real
+rectification is perfect, so `remaining_shift` finds the fraction that is left in every frame.
+"""
 
 from dataclasses import dataclass
 
@@ -7,18 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.perception.camera import Floats
+from arepo_core.perception.stereo.alignment import WindowAligner
+from arepo_core.perception.stereo.pair import ImagePair, smooth
 
 WINDOW = 32  # px a side
 PROBES = 5  # windows along each side of the region
 MAX_SHIFT = 16  # px, up or down
-MIN_SCORE = 0.6
+MIN_SCORE = 0.6  # correlation; the best of so many places reaches less by chance
 MIN_AGREEING = 6  # windows
 AGREEMENT = 0.4  # px
 HARMLESS = 0.7  # px; the alignment of windows allows for this much by itself
+FINE_PROBES, FINE_STEP = 36, 0.5  # windows, and px above and below their rows
 
 
 @dataclass(frozen=True)
 class RowShift:
+    """How far the right image's rows lie from the left's, and how to move them back."""
+
     REMEDY = "that is corrected, but calibrate the pair again: its disparities may be off too"
 
     coefficients: Floats  # [3], v_right - v as coefficients of (1, u, v)
@@ -55,19 +64,45 @@ def measure_rows(
     found = np.array([match for match in matches if match]).reshape(-1, 3)
     if len(found) < MIN_AGREEING:
         return None
-    middle, shifts = found[:, :2].mean(0), found[:, 2]
-    design = np.column_stack([np.ones(len(found)), found[:, :2] - middle])
-    fit, agree = np.array([np.median(shifts), 0, 0]), np.ones(len(found), bool)
+    pixels, shifts = found[:, :2], found[:, 2]
+    fit: Floats = np.array([np.median(shifts), 0, 0])
     for _ in range(3):
-        misses = np.abs(shifts - design @ fit)
+        misses = np.abs(shifts - fit[0] - pixels @ fit[1:])
         agree = misses <= max(2 * np.median(misses), AGREEMENT)
-        near = design[agree]
-        fit = np.linalg.solve(near.T @ near + np.diag([0, 1e3, 1e3]), near.T @ shifts[agree])
-    agree &= np.abs(shifts - design @ fit) < AGREEMENT
+        fit = _affine(pixels[agree], shifts[agree], stiffness=1e3)
+    fitted = fit[0] + pixels @ fit[1:]
+    agree &= np.abs(shifts - fitted) < AGREEMENT
     if agree.sum() < max(MIN_AGREEING, len(found) / 2):
         return None
-    largest = float(max(design[agree] @ fit, key=abs))
-    return RowShift(np.array([fit[0] - fit[1:] @ middle, *fit[1:]]), largest)
+    return RowShift(fit, float(max(fitted[agree], key=abs)))
+
+
+def remaining_shift(
+    aligner: WindowAligner, pair: ImagePair, frames: Floats, disparity: Floats
+) -> Floats:
+    """[3], v_right - v as coefficients of (1, u, v), up to about a pixel.
+
+    A few of the windows are aligned a little above, on and below their own row.
+    """
+    probes = np.linspace(0, len(frames) - 1, min(FINE_PROBES, len(frames))).astype(int)
+    drops = np.tile([-FINE_STEP, 0, FINE_STEP], len(probes))
+    result = aligner(pair, frames[probes.repeat(3)], disparity[probes.repeat(3)], drops)
+    above, level, below = np.log(result.correlation.clip(0.1)).reshape(-1, 3).T
+    sharpness = 2 * level - above - below
+    usable = np.isfinite(result.deviation).reshape(-1, 3).any(1) & (sharpness > 1e-3)
+    if usable.sum() < 8:
+        return np.zeros(3)
+    shifts = (FINE_STEP * (below - above)[usable] / (2 * sharpness[usable])).clip(-1.5, 1.5)
+    misses = np.abs(shifts - np.median(shifts))
+    agree = misses <= 4 * np.median(misses)
+    return _affine(frames[probes[usable][agree], :, 0], shifts[agree], stiffness=1e5)
+
+
+def _affine(pixels: Floats, shifts: Floats, stiffness: float) -> Floats:
+    """[3], the fit of (1, u, v). `stiffness`, in px^2, keeps close pixels from tilting it."""
+    offsets = pixels - pixels.mean(0)
+    tilt = np.linalg.solve(offsets.T @ offsets + stiffness * np.eye(2), offsets.T @ shifts)
+    return np.array([shifts.mean() - tilt @ pixels.mean(0), *tilt])
 
 
 def _match(
@@ -98,5 +133,5 @@ def _match(
 
 
 def _texture(image: NDArray[np.uint8]) -> Floats:
-    smooth = cv2.GaussianBlur(image.astype(np.float32), (5, 5), 0.9)
-    return np.asarray(smooth - cv2.blur(smooth, (9, 9)), np.float32)
+    smoothed = smooth(image)
+    return smoothed - np.asarray(cv2.blur(smoothed, (9, 9)), np.float32)

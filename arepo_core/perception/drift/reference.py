@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from arepo_core.perception.camera import CameraPose, Floats
-from arepo_core.perception.drift_fit import DriftFit, DriftFitter, largest, summarise
-from arepo_core.perception.sideways import find_shift
+from arepo_core.perception.drift.fit import DriftFit, DriftFitter, largest, summarise
+from arepo_core.perception.drift.sideways import find_shift
 from arepo_core.workcell import Reference, Workcell
 
 MIN_KNOWN = 36  # cells of the strips that the reference must hold
@@ -41,14 +41,12 @@ class Ground:
 
 
 class BorderReference:
-    """`points` holds each strip's cell centres [across, along, 2] in m."""
+    """Compares the border with `camera.reference`. `points` are as for DriftTracker."""
 
     def __init__(self, cell: Workcell, reference: Reference, points: Sequence[Floats]) -> None:
         self.cell, self.points = cell, points
         self.slack = max(SLACK * cell.surface.tolerance, cell.camera.noise)
-        self.scatter = max(
-            self.slack, 2 * cell.camera.noise
-        )  # m by which an unchanged cell may differ
+        self.scatter = max(self.slack, 2 * cell.camera.noise)  # m, of an unchanged cell
         poses = [(reference.position, reference.orientation)]
         now = cell.camera.position, cell.camera.orientation
         self.pose_edited, self.placed_by_tf = now != poses[0], now[0] is None

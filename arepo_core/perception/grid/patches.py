@@ -7,16 +7,17 @@ from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.height_range import HeightRange, outside, within
-from arepo_core.perception.camera import Floats, View
-from arepo_core.perception.islands import floating_islands
+from arepo_core.perception.camera import CameraView, Floats
+from arepo_core.perception.grid.islands import floating_islands
 from arepo_core.workcell import Workcell
 
 Heightmap = NDArray[np.float32]
 
 MAX_SLOPE = 5.0  # a steeper plane is a wall, which has no one height
-MAX_PATCHES = 1_000_000
+MAX_PATCHES = 1_000_000  # bounds the memory; cells are split no further
 NEAREST = 0.15  # share of the camera's height within which nothing is looked for
 REACH = 2 / 3  # share of the camera's height, either side of z = 0, in which things are found
+ARM_REACH = 1.25  # stand-offs up to which things are found in any case, so that the arm is
 BAND = 2.0  # targets either side of the height at which a patch is expected
 
 
@@ -41,7 +42,7 @@ class PatchGrid:
     centre in m, dz/dx, dz/dy).
     """
 
-    def __init__(self, cell: Workcell, view: View, smallest: float, largest: float) -> None:
+    def __init__(self, cell: Workcell, view: CameraView, smallest: float, largest: float) -> None:
         self.cell, self.view = cell, view
         surface, (low, high), z = cell.surface, usual_heights(cell), float(view.position[2])
         if z <= max(low, 0):
@@ -52,7 +53,7 @@ class PatchGrid:
         ceiling, (lowest, highest) = z - NEAREST * (z - low), cell.height_range
         self.usual = low, min(high, ceiling)
         self.height_range = lowest, min(highest, ceiling)
-        tallest = max(highest, 1.25 * cell.nozzle.standoff, REACH * z)
+        tallest = max(highest, ARM_REACH * cell.nozzle.standoff, REACH * z)
         self.reach = min(lowest, -cell.nozzle.standoff, -REACH * z), min(tallest, ceiling)
         self.band = BAND * surface.target_thickness  # m
         # For a frame on its own, in which all that can be surface is to be found.
@@ -88,10 +89,27 @@ class PatchGrid:
             "(the optical frame has x right, y down and z forward)"
         )
 
-    def image_region(self, heights: HeightRange, margin: int) -> tuple[slice, slice]:
-        """The rows and columns of the image in which the surface can appear at `heights`."""
+    def further_ranges(self, search: Search) -> list[Floats]:
+        """Each patch's lowest and highest z [2, n], in each range to try after the usual one."""
+        ranges = []
+        if search.expected is not None and np.isfinite(search.expected).any():
+            ranges.append(np.add.outer([-self.band, self.band], search.expected))
+        if search.wide:
+            ranges.append(np.outer(search.wide, np.ones(len(self.centres))))
+        return ranges
+
+    def in_image(
+        self, patches: NDArray[np.integer], planes: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The pixels [n, 2] and depths [n] of the planes' centres, and their sides [n, 2, 2] px."""
+        pixels, depth = self.view.project(np.column_stack([self.centres[patches], planes[:, 0]]))
+        steps = self.view.pixel_steps(pixels, depth)
+        return pixels, depth, (steps[..., :2] + steps[..., 2:] * planes[:, None, 1:]) * self.pitch
+
+    def image_region(self, margin: int) -> tuple[slice, slice]:
+        """The rows and columns of the image in which the surface appears at the usual heights."""
         surface, (width, height) = self.cell.surface, self.view.size
-        corners = np.meshgrid([0, surface.width], [0, surface.height], heights)
+        corners = np.meshgrid([0, surface.width], [0, surface.height], self.usual)
         pixels, _ = self.view.project(np.reshape(corners, (3, -1)).T)
         if np.isnan(pixels).any():
             return slice(0, height), slice(0, width)

@@ -1,9 +1,9 @@
 """Finding texture that repeats along the image's rows, and so matches at more than one height."""
 
-import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from scipy import fft
 
 from arepo_core.perception.camera import Floats
 
@@ -21,15 +21,11 @@ def repeats(gradient: Floats, centres: Floats, search_width: int) -> NDArray[np.
     height, width = gradient.shape
     length = min(7 * int(np.clip(search_width, *PERIOD_LIMITS)) // 3, width)
     lags = np.arange(3 * length // 7 + 1, dtype=np.float32)
-    u, v = centres.astype(int).T
+    u, v = np.nan_to_num(centres).astype(int).T
     u, v = (u - length // 2).clip(0, width - length), np.add.outer(ROWS, v).clip(0, height - 1)
-    padded = cv2.getOptimalDFTSize(length + len(lags) - 1)
-    strips = np.zeros((len(centres) * len(ROWS), padded), np.float32)
-    strips[:, :length] = sliding_window_view(gradient, length, axis=1)[v, u].reshape(-1, length)
-    spectrum = cv2.dft(strips, flags=cv2.DFT_ROWS)
-    power = cv2.mulSpectrums(spectrum, spectrum, cv2.DFT_ROWS, conjB=True)
-    power = power.reshape(len(ROWS), len(centres), -1).sum(0)
-    products = cv2.idft(power, flags=cv2.DFT_ROWS | cv2.DFT_REAL_OUTPUT)
-    likeness = np.ascontiguousarray(products.T[: len(lags)]) / (length - lags)[:, None]
+    strips = sliding_window_view(gradient, length, axis=1)[v, u]  # [rows, n, length]
+    padded = fft.next_fast_len(length + len(lags) - 1, real=True)
+    power = (np.abs(fft.rfft(strips, padded)) ** 2).sum(0)
+    likeness = fft.irfft(power, padded).T[: len(lags)] / (length - lags)[:, None]
     beyond_first_dip = np.logical_or.accumulate(likeness < 0)
     return (likeness * beyond_first_dip).max(0) > MAX_LIKENESS * likeness[0]

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from arepo_core.perception.camera import Floats
 from arepo_core.workcell import Workcell
@@ -49,28 +51,15 @@ def floating_islands(
     step = difference - np.clip(0, np.minimum(rise_a, rise_b), np.maximum(rise_a, rise_b))
     cliff = np.sign(step) * (np.abs(step) > limit)
 
-    group = _groups((misses < limit) & (np.hypot(*apart.T) < REACH), seen.shape)
-    of_patch, count = group[seen], group.max() + 1
-    first, second = of_patch[a], of_patch[b]
-    size = np.bincount(of_patch, minlength=count)
-    border = np.bincount(first, first != second, count) + np.bincount(
-        second, first != second, count
-    )
-    cliff *= first != second
+    joined = (misses < limit) & (np.hypot(*apart.T) < REACH)
+    joints = sparse.coo_array((joined[joined], (a[joined], b[joined])), (len(height),) * 2)
+    count, group = connected_components(joints, directed=False)
+    between = group[a] != group[b]
+    first, second, cliff = group[a[between]], group[b[between]], cliff[between]
+    size, border = np.bincount(group), np.bincount(np.append(first, second), minlength=count)
     above = np.bincount(first, cliff, count) - np.bincount(second, cliff, count)
     narrow = (size * pitch.prod() < np.pi * cell.spray.sigma**2) | (size == 1)
     dropped = (narrow & (above > border / 3)) | ((size == 1) & (above < -border / 2))
     if solid is not None:
-        dropped &= np.bincount(of_patch, solid[seen.ravel()], count) < np.maximum(size / 2, FEWEST)
-    return seen & dropped[group]
-
-
-def _groups(joined: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.integer]:
-    """A label per patch, from whether each joins its neighbour along x, then along y."""
-    rows, columns = shape
-    across, down = np.split(joined, [rows * (columns - 1)])
-    # Patches at the even pixels, the joints between them at the odd ones.
-    image = np.zeros((2 * rows - 1, 2 * columns - 1), np.uint8)
-    image[::2, ::2] = 1
-    image[::2, 1::2], image[1::2, ::2] = across.reshape(rows, -1), down.reshape(-1, columns)
-    return np.asarray(cv2.connectedComponents(image, connectivity=4)[1][::2, ::2], int)
+        dropped &= np.bincount(group, solid[seen.ravel()]) < np.maximum(size / 2, FEWEST)
+    return seen & dropped[group[owner]]

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from ruamel.yaml import YAML
 
 from arepo_core.errors import InputError
-from arepo_core.perception.other_calibrations import (
+from arepo_core.perception.camera_files.other_tools import (
     from_ost,
     refuse_several_cameras,
     with_ros_names,
@@ -33,7 +33,7 @@ def _matrix(size: int, *names: str) -> Any:
     return Field([], validation_alias=AliasChoices(*names), min_length=size, max_length=size)
 
 
-class Region(BaseModel):
+class RegionOfInterest(BaseModel):
     x_offset: int = 0
     y_offset: int = 0
     width: int = 0
@@ -55,7 +55,7 @@ class CameraInfo(BaseModel):
     )
     binning_x: int = 0
     binning_y: int = 0
-    roi: Region = Region()
+    roi: RegionOfInterest = RegionOfInterest()
 
     @property
     def size(self) -> tuple[int, int]:

@@ -5,18 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from arepo_core.perception.camera import Floats
+from arepo_core.perception.noise import robust_deviation
 
 SEGMENT = 6  # cells along a strip that are summarised together
 MIN_CELLS, MIN_SEGMENTS = 6, 2  # in a segment; in a fit
 MIN_SPREAD = 0.12  # share of the surface's size; over a narrower border, no tilt is fitted
 MIN_AGREEMENT = 0.4  # share of the segments
 MAX_SUNKEN = 0.25  # share of the segments that may lie below the plane
-CANDIDATES = 64
+CANDIDATES = 64  # planes through three segments; one is all but sure to rest on clean ones
+OUTLIER_ERRORS = 3.5  # standard errors beyond which a difference is not noise
+PROVEN, SUSPECTED = 4.0, 1.5  # standard errors of a wedge: on one strip alone, or among others
 MEDIAN_ERROR = 1.25  # the standard error of a median, over that of a mean
 
 
 @dataclass(frozen=True)
 class DriftFit:
+    """The offset and tilt by which the camera's heights are off."""
+
     plane: Floats  # [3], m: the coefficients of (1, x, y), with x and y from -1/2 to 1/2
     error: float  # m, the standard error of one segment
     tilt_known: bool  # along both axes
@@ -24,6 +29,8 @@ class DriftFit:
 
 @dataclass(frozen=True)
 class Segments:
+    """How much each stretch of the border has risen."""
+
     position: Floats  # [n, 2]
     change: Floats  # [n], m
     error: Floats  # [n], m
@@ -33,13 +40,6 @@ class Segments:
 def largest(plane: Floats) -> float:
     """A plane's greatest distance from zero over the surface, in m."""
     return float(np.abs(plane) @ [1, 0.5, 0.5])
-
-
-def cell_noise(heights: Floats) -> float:
-    """The standard deviation of one cell of [rows, columns], where the ground is mostly smooth."""
-    bends = np.concatenate([np.diff(heights, 2, axis).ravel() for axis in (0, 1)])
-    bends = np.abs(bends[np.isfinite(bends)])
-    return 1.48 * _median(bends) / 6**0.5 if bends.size else 0.0
 
 
 def summarise(points: list[Floats], changes: list[Floats], last: Floats) -> Segments | None:
@@ -57,12 +57,12 @@ def summarise(points: list[Floats], changes: list[Floats], last: Floats) -> Segm
             seen = np.isfinite(change[part])
             if (count := seen.sum()) >= MIN_CELLS:
                 values = change[part][seen]
-                middle = _median(values)
+                middle = np.median(values)
                 rows.append([*xy[part][seen].mean(0), middle, count, strip])
                 scatter.append(values - middle)
     if len(rows) < MIN_SEGMENTS:
         return None
-    table, noise = np.array(rows), 1.48 * _median(np.abs(np.concatenate(scatter)))
+    table, noise = np.array(rows), robust_deviation(np.concatenate(scatter))
     error = MEDIAN_ERROR * noise / np.sqrt(table[:, 3])
     return Segments(table[:, :2], table[:, 2], error, table[:, 4].astype(int))
 
@@ -81,7 +81,7 @@ class DriftFitter:
         self.covered = np.zeros(len(points), bool)
 
     def __call__(self, segments: Segments, changes: list[Floats], last: Floats) -> DriftFit | None:
-        self.covered &= self._wedges(changes, last)[1] > 1.5
+        self.covered &= self._wedges(changes, last)[1] > SUSPECTED
         while (usable := ~self.covered[segments.strip]).sum() >= MIN_SEGMENTS:
             agreeing = _consensus(segments, usable, self.slack)
             if agreeing.sum() < max(MIN_SEGMENTS, MIN_AGREEMENT * usable.sum()):
@@ -89,12 +89,12 @@ class DriftFitter:
             step, rank = _planes(segments, agreeing[None])
             wedge, score = self._wedges(changes, last + step[0]) * ~self.covered
             # Rebound all around may be too thin to prove on any one strip.
-            together = score.sum() > 3.5 * np.sqrt(np.count_nonzero(score))
-            newly = (wedge > self.slack / 2) & (score > (1.5 if together else 4))
+            together = score.sum() > OUTLIER_ERRORS * np.sqrt(np.count_nonzero(score))
+            newly = (wedge > self.slack / 2) & (score > (SUSPECTED if together else PROVEN))
             if not newly.any():
                 if rank[0] < 2 and self.covered.any():
                     break  # one strip that seems clean among covered ones proves too little
-                return DriftFit(last + step[0], _median(segments.error), bool(rank[0] == 2))
+                return DriftFit(last + step[0], float(np.median(segments.error)), rank[0] == 2)
             self.covered |= newly
         return None
 
@@ -109,7 +109,7 @@ def _consensus(segments: Segments, usable: np.ndarray, slack: float) -> np.ndarr
     chosen = (draws.argsort(1).argsort(1) < 3) & usable
     planes = np.vstack([np.zeros(3), _planes(segments, np.vstack([usable, chosen]))[0]])
     residual = segments.change - planes[:, :1] - planes[:, 1:] @ segments.position.T
-    scaled = residual / np.maximum(3.5 * segments.error, slack)
+    scaled = residual / np.maximum(OUTLIER_ERRORS * segments.error, slack)
     # Even a covered segment cannot lie below the plane.
     cost = np.where(scaled < 0, (scaled**2).clip(max=3), (scaled**2).clip(max=1) * usable).sum(1)
     best = scaled[cost.argmin()]
@@ -138,13 +138,7 @@ def _wedge(change: Floats) -> tuple[float, float]:
     differences = differences[np.isfinite(differences)]
     if len(differences) < MIN_CELLS:
         return 0.0, 0.0
-    middle = _median(differences)
-    noise = 1.48 * _median(np.abs(differences - middle)) + 1e-6
+    middle = np.median(differences)
+    noise = robust_deviation(differences - middle) + 1e-6
     wedge = float(differences.clip(middle - 2 * noise, middle + 2 * noise).mean())
     return wedge, wedge * np.sqrt(len(differences)) / noise
-
-
-def _median(values: Floats) -> float:
-    """Ten times faster than numpy's on a few dozen values."""
-    ranked = np.sort(values)
-    return float(ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2

@@ -8,24 +8,15 @@ import numpy as np
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Calibration, CameraPose, Floats
-from arepo_core.perception.depth import DepthMapper
-from arepo_core.perception.stereo import StereoMapper
+from arepo_core.perception.grid.mapper import Mapper
+from arepo_core.perception.sensors import make_mapper
 from arepo_core.workcell import Workcell
 
-Mapper = StereoMapper | DepthMapper
-
 OVERSPRAY = 4.0  # sigmas beyond the nozzle's overtravel
-CELL_SIDE = 16.0  # px
+CELL_SIDE = 16.0  # px; one patch of either sensor
 CELLS_ACROSS, MAX_CELLS_ALONG = 6, 48
 # A camera's error changes with distance, so ground far from the surface's plane says little of it.
 DEPTH_BAND = 0.1  # share of the camera's height, either side of z = 0
-
-
-def make_mapper(cell: Workcell, cameras: Sequence[Calibration], pose: CameraPose) -> Mapper:
-    """For one depth camera, or for the left and right cameras of a pair."""
-    if len(cameras) == 1:
-        return DepthMapper(cell, cameras[0], pose)
-    return StereoMapper(cell, cameras[0], cameras[1], pose)
 
 
 @dataclass(frozen=True)

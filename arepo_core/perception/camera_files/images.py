@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,24 @@ from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
 from arepo_core.storage.user_files import user_path
+
+MAX_NEAREST = 100.0  # m; a depth image with next to nothing closer is taken for millimetres
+
+
+def read_scan(files: Sequence[Path], cameras: int, what: str = "the scan") -> list[np.ndarray]:
+    """One image for each camera: a depth image in m, or a grey pair."""
+    if cameras not in (1, 2) or len(files) != cameras:
+        raise InputError(
+            f"{what} has {len(files)} file(s) for {cameras} calibration(s); give a depth "
+            "image with one calibration, or a left and a right image with two"
+        )
+    if cameras == 2:
+        return [read_grey(files[0], "left image"), read_grey(files[1], "right image")]
+    depth = read_depth(files[0])
+    valid = depth[np.isfinite(depth) & (depth > 0)]
+    if valid.size and np.quantile(valid, 0.01) > MAX_NEAREST:
+        raise InputError(f"depth image {files[0]} is in millimetres; floating point must be metres")
+    return [depth]
 
 
 def read_grey(path: Path, what: str) -> NDArray[np.uint8]:

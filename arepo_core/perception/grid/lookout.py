@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.islands import CLIFF_NOISES
-from arepo_core.perception.patches import PatchGrid, Search
+from arepo_core.perception.grid.islands import CLIFF_NOISES
+from arepo_core.perception.grid.patches import PatchGrid, Search
 
 WIDE_PERIOD = 0.7  # s between searches of the camera's whole reach
 DUSTY_PERIOD = 3.0  # s between them in dust, where they find little

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.drift_fit import cell_noise
+from arepo_core.perception.noise import cell_noise
 
 REACH = 5  # cells either way that are searched
 UNMOVED = 0.2  # cells; a shorter shift cannot be told from none
 MIN_GAIN = 1.7  # the factor by which a shift must lower the misfit
 MIN_SHARED = 0.5  # share of the strip's seen steps that the shifted reference must hold
-MIN_STEPS = 24
+MIN_STEPS = 24  # fewer would fit some shift by chance
 WHOLE = np.indices((2 * REACH + 1,) * 2).reshape(2, -1).T - REACH
 AROUND = np.indices((3, 3)).reshape(2, -1).T - 1
 

@@ -8,10 +8,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from arepo_core.perception.border_reference import BorderReference
 from arepo_core.perception.camera import Floats
-from arepo_core.perception.drift_fit import DriftFit, DriftFitter, largest, summarise
-from arepo_core.perception.patches import Heightmap
+from arepo_core.perception.drift.fit import DriftFit, DriftFitter, largest, summarise
+from arepo_core.perception.drift.reference import BorderReference
+from arepo_core.perception.grid.patches import Heightmap
 from arepo_core.workcell import Workcell
 
 LEARNING_FRAMES, MIN_LOOKS = 8, 4  # a cell must be seen in this many of those frames
@@ -63,6 +63,8 @@ REPORTS = {
 
 @dataclass(frozen=True)
 class DriftStatus:
+    """Whether drift is being corrected, for a node's diagnostics."""
+
     state: DriftState
     drift: float  # m, the largest correction anywhere on the surface
 
@@ -76,10 +78,10 @@ class DriftStatus:
 
 
 class DriftTracker:
-    """Learns the border from the first frames, then fits an offset and a tilt to its changes.
+    """Corrects heightmaps by the offset and tilt with which the border seems to have moved.
 
-    With `camera.reference`, those frames are first compared with the border as calibration saw it,
-    and no height is given until they fit it.
+    It learns the border from the first frames. With `camera.reference`, it gives no height until
+    those fit the border as calibration saw it.
 
     `points` holds each strip's cell centres [across, along, 2] in m, row 0 nearest the surface.
     """

@@ -1,0 +1,1 @@
+"""Reading calibrations and images from the files that users bring."""

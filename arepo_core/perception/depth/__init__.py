@@ -1,0 +1,5 @@
+"""A depth camera as a sensor."""
+
+from arepo_core.perception.depth.mapper import DepthMapper
+
+__all__ = ["DepthMapper"]

@@ -1,0 +1,1 @@
+"""Noticing that the camera has moved, from the unsprayed ground beside the surface."""

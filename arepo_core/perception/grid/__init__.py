@@ -1,0 +1,1 @@
+"""What all sensors share: the patches that they measure, and telling dust from surface."""
