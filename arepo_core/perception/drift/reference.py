@@ -34,7 +34,11 @@ class Ground:
             lifted = np.concatenate([xy, np.nan_to_num(heights)[..., None]], -1)
             taken = lifted @ self.turn.T + self.move
             index = np.moveaxis(taken[..., :2] / self.pitch - self.first - 0.5, -1, 0)[::-1]
-            total, weight = (ndimage.map_coordinates(a, index, order=1) for a in self.layers)
+            # In the default mode, rounding decides whether the outermost cells are inside.
+            total, weight = (
+                ndimage.map_coordinates(a, index, order=1, mode="grid-constant")
+                for a in self.layers
+            )
             heights = lifted[..., 2] + total / np.where(weight > 0.9, weight, np.nan)
             heights -= taken[..., 2]
         return heights
