@@ -73,7 +73,8 @@ def demo(
         print(f"{name:<22}{figure(result[key]):>7} {unit}")
     for fault in dict.fromkeys(result["faults"]):
         print(f"Fault: {fault}")
-    print(waste_note(result), *cautions(result), sep="\n")
+    basis = "The figures are the simulator's own" if result["basis"] == "truth" else None
+    print(basis or waste_note(result), *cautions(result), sep="\n")
     print(f"{result['verdict']}: {result['reason']}\nBag: {bag}\nReport: {page}")
 
 

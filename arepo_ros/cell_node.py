@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterDescriptor
@@ -21,16 +21,18 @@ from arepo_core.errors import InputError
 from arepo_core.workcell import Arm, Workcell
 from arepo_ros.conversions.messages import to_header
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.topics import DIAGNOSTICS, Topic
+from arepo_ros.topics import DIAGNOSTICS, Message, Topic
 
 Value = TypeVar("Value", str, int, bool)
 
-REMATCH_INTERVAL = 0.25  # s
-DIAGNOSTICS_INTERVAL = 1.0  # s
-COMPLAINT_LIFE = 5.0  # s
+REMATCH_INTERVAL = 0.25  # s between looks at a camera's publishers, which may come and go
+DIAGNOSTICS_INTERVAL = 1.0  # s, as is usual in ROS
+COMPLAINT_LIFE = 5.0  # s for which a complaint stays on /diagnostics, long enough to be read
 
 
 class Level(IntEnum):
+    """How serious a node's report on /diagnostics is."""
+
     OK = 0
     WARN = 1
     ERROR = 2
@@ -38,12 +40,16 @@ class Level(IntEnum):
 
 @dataclass(frozen=True)
 class Health:
+    """What a node reports on /diagnostics."""
+
     level: Level
     message: str
     values: Mapping[str, str] = field(default_factory=dict)
 
 
 class CellNode(Node):
+    """The base of every node. It loads the workcell that the parameter `workcell` names."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         path = self.setting("workcell", "")
@@ -74,16 +80,16 @@ class CellNode(Node):
     def advertise(self, topic: Topic) -> Publisher:
         return self.create_publisher(topic.type, topic.name, topic.qos)
 
-    def listen(self, topic: Topic, callback: Callable[[Any], None]) -> None:
+    def listen(self, topic: Topic[Message], callback: Callable[[Message], None]) -> None:
         """Subscribe to one of our own nodes."""
         self.create_subscription(topic.type, topic.name, callback, topic.qos)
 
-    def listen_to_sensor(self, topic: Topic, callback: Callable[[Any], None]) -> None:
+    def listen_to_sensor(self, topic: Topic[Message], callback: Callable[[Message], None]) -> None:
         """Subscribe to small, frequent messages of a driver. Best effort matches any publisher."""
         qos = QoSProfile(depth=topic.depth, reliability=ReliabilityPolicy.BEST_EFFORT)
         self.create_subscription(topic.type, topic.name, callback, qos)
 
-    def listen_to_camera(self, topic: Topic, callback: Callable[[Any], None]) -> None:
+    def listen_to_camera(self, topic: Topic[Message], callback: Callable[[Message], None]) -> None:
         """Subscribe with the best quality of service that the topic's publishers offer.
 
         Best effort loses most large images, while reliable hears nothing from a best-effort driver.

@@ -1,7 +1,7 @@
 """Every topic of the graph, with its type and quality of service. Names are relative."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 from arepo.msg import Belief, Decision, Proposal, Status, SurfaceEstimate, Truth
 from diagnostic_msgs.msg import DiagnosticArray
@@ -12,14 +12,16 @@ from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_msgs.msg import Bool, Float64, Header, String
 from visualization_msgs.msg import MarkerArray
 
+Message = TypeVar("Message")
+
 
 @dataclass(frozen=True)
-class Topic:
-    """We publish everything reliably, which suits subscribers of either kind."""
+class Topic(Generic[Message]):
+    """What both ends of a topic must agree on. We publish reliably, which suits any subscriber."""
 
     name: str
-    type: Any
-    depth: int = 1
+    type: type[Message]
+    depth: int = 1  # messages that are queued; with 1, a slow reader gets only the newest
     latched: bool = False
 
     @property

@@ -32,7 +32,7 @@ from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.perception.offline import map_files
 from arepo_core.steering.resumption import Bookmark
 from arepo_ros.doctor.examination import check_live, check_model
-from arepo_ros.doctor.listener import Listener, Stream
+from arepo_ros.doctor.listener import Listener, TopicLog
 from arepo_ros.doctor.scan import save_scan
 from arepo_ros.doctor.streams import check_timing
 from arepo_ros.nodes.estimator import layer_store
@@ -210,7 +210,9 @@ def test_a_servo_slower_than_the_workcell_is_named(tmp_path):
 )
 def test_rates_and_stamps_are_judged(tmp_path, interval, age, stamp_step, level, words):
     count = np.arange(10)
-    stream = Stream("/pose", Bool, [], list(interval * count), list(stamp_step * count), [age] * 10)
+    stream = TopicLog(
+        "/pose", Bool, [], list(interval * count), list(stamp_step * count), [age] * 10
+    )
     with cell_with(write(tmp_path, WORKCELL)):
         listener = Listener()
         listener.ended = 10 * interval

@@ -13,10 +13,12 @@ from arepo_core.safety.watchdog import SILENCE
 from arepo_ros import topics
 from arepo_ros.cell_node import CellNode
 
-LAST_ACK_TIMEOUT = Duration(seconds=0.5)
+LAST_ACK_TIMEOUT = Duration(seconds=0.5)  # a receiver that has died must not hold up our exit
 
 
 class ArmLink:
+    """Sends twists and the valve's state, for the nozzle controller and for the watchdog."""
+
     def __init__(self, node: CellNode) -> None:
         self._valve_out = node.advertise(topics.VALVE)
         self._twist_out = node.advertise(topics.TWIST)

@@ -18,7 +18,10 @@ TF_PATIENCE = 2.0  # s for the first transforms to arrive
 
 
 class PoseReader:
-    """It subscribes to TF only once another frame turns up, since /tf can come at 500 Hz."""
+    """Reads the nozzle's poses in work_surface, whatever frame they come in.
+
+    It subscribes to TF only once another frame turns up, since /tf can come at 500 Hz.
+    """
 
     def __init__(self, node: Node, interval: float = POSE_INTERVAL) -> None:
         self._node = node

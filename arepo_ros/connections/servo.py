@@ -1,7 +1,6 @@
 """Getting MoveIt Servo ready for twists, and hearing what it makes of them."""
 
 from collections.abc import Callable
-from typing import Any
 
 from moveit_msgs.msg import ServoStatus
 from moveit_msgs.srv import ServoCommandType
@@ -13,12 +12,15 @@ from arepo_core.arm.servo import SLOWDOWNS, ServoUnits, halt_reason
 from arepo_ros.cell_node import CellNode
 from arepo_ros.topics import Topic
 
-ASK_INTERVAL = 0.5  # s
+ASK_INTERVAL = 0.5  # s after which an unanswered request is taken to be lost
 PARAMETERS = [f"moveit_servo.{n}" for n in ("command_in_type", "scale.linear", "scale.rotational")]
 
 
 class Servo:
-    """Servo forgets its command type when it restarts, and others may change it: `renew` often."""
+    """Keeps MoveIt Servo ready for twists, and knows its units and its status.
+
+    Servo forgets its command type when it restarts, and others may change it: `renew` often.
+    """
 
     def __init__(self, node: CellNode) -> None:
         self.units = ServoUnits()
@@ -65,7 +67,7 @@ class Servo:
         self._call(self._parameters, GetParameters.Request(names=PARAMETERS), self._on_units)
         self._call(self._switch, twists, self._on_switched)
 
-    def _call(self, client: Client, request: Any, on_reply: Callable[[Any], None]) -> None:
+    def _call(self, client: Client, request: object, on_reply: Callable[..., None]) -> None:
         """A reply can be lost, so whatever is still due is asked again."""
         if client not in self._due or not client.service_is_ready():
             return

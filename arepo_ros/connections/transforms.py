@@ -1,7 +1,6 @@
 """From the topics of TF into a FrameTree."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -9,6 +8,7 @@ from tf2_msgs.msg import TFMessage
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import FrameTree
+from arepo_ros.conversions.messages import read_time
 
 MOVING_QOS = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)  # suits any publisher
 STATIC_QOS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -16,7 +16,7 @@ ROLL_CALL = 0.5  # s between looks at who still publishes /tf_static
 
 
 def add_transforms(
-    frames: FrameTree, message: Any, static: bool, publisher: bytes | None = None
+    frames: FrameTree, message: TFMessage, static: bool, publisher: bytes | None = None
 ) -> list[str]:
     """Add a TFMessage, live or from a bag. Returns why any of its transforms were refused."""
     refusals = []
@@ -24,15 +24,11 @@ def add_transforms(
         for stamped in message.transforms:
             frames.withdraw(stamped.child_frame_id, publisher)
     for stamped in message.transforms:
-        header, shift, turn = (
-            stamped.header,
-            stamped.transform.translation,
-            stamped.transform.rotation,
-        )
-        time = header.stamp.sec + header.stamp.nanosec * 1e-9
+        shift, turn = stamped.transform.translation, stamped.transform.rotation
+        parent, time = stamped.header.frame_id, read_time(stamped.header.stamp)
         pose = (shift.x, shift.y, shift.z), (turn.x, turn.y, turn.z, turn.w)
         try:
-            frames.add(header.frame_id, stamped.child_frame_id, time, *pose, static, publisher)
+            frames.add(parent, stamped.child_frame_id, time, *pose, static, publisher)
         except InputError as error:
             refusals.append(str(error))
     return refusals
@@ -42,7 +38,7 @@ def listen_to_tf(node: Node) -> FrameTree:
     """A tree that follows /tf and /tf_static for as long as `node` spins."""
     frames = FrameTree()
 
-    def add(message: TFMessage, info: Mapping[str, Any], static: bool) -> None:
+    def add(message: TFMessage, info: Mapping[str, Mapping[str, bytes]], static: bool) -> None:
         gid = info.get("publisher_gid")  # Jazzy does not tell it
         if refusals := add_transforms(frames, message, static, bytes(gid["data"]) if gid else None):
             node.get_logger().warning(f"ignored: {refusals[0]}", throttle_duration_sec=5.0)

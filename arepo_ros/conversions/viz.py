@@ -33,7 +33,7 @@ def colours(values: NDArray, highest: float, palette: int) -> NDArray[np.uint8]:
 
 
 class Scene:
-    """Lays out the surface at its true place, and a tile for each uncertainty map beside it."""
+    """Draws the maps for rviz2: the surface at its true place, and uncertainty tiles beside it."""
 
     def __init__(self, cell: Workcell) -> None:
         self.surface = cell.surface

@@ -16,10 +16,10 @@ from arepo_core.safety.limits import Limits
 from arepo_ros import topics
 from arepo_ros.conversions import messages
 from arepo_ros.doctor.findings import Finding
-from arepo_ros.doctor.listener import Listener, Stream
+from arepo_ros.doctor.listener import Listener, TopicLog
 from arepo_ros.doctor.streams import check_receiver, check_source, check_timing
 
-POSE_RATE = 20.0  # Hz
+POSE_RATE = 20.0  # Hz, twice the least that works, so that a lost pose does no harm
 MAX_METER_RATIO = 10.0  # of a reading to spray.flow; litres for cubic metres are far beyond it
 OTHER_UNITS = {"L/s": 1e3, "m^3/h": 3600.0, "L/min": 6e4, "L/h": 3.6e6}  # in one m^3/s
 
@@ -87,7 +87,7 @@ def _check_frames(listener: Listener) -> Iterator[Finding]:
         yield Finding("error", "frames", found, fix)
 
 
-def _check_servo(listener: Listener, status: Stream) -> Iterator[Finding]:
+def _check_servo(listener: Listener, status: TopicLog) -> Iterator[Finding]:
     servo, fix = listener.arm.servo_node, "start MoveIt Servo, or correct arm.servo_node"
     if not listener.count_services(f"{servo}/switch_command_type"):
         if listener.count_services(f"{servo}/start_servo"):

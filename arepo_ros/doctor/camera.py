@@ -10,11 +10,12 @@ from arepo_ros.cell_node import Level
 from arepo_ros.connections.camera_feed import CameraFeed
 from arepo_ros.conversions import images
 from arepo_ros.doctor.findings import Finding
-from arepo_ros.doctor.listener import Listener, Stream
+from arepo_ros.doctor.listener import Listener, TopicLog
 from arepo_ros.doctor.streams import check_source, check_timing
 from arepo_ros.doctor.view import check_view
 
 REPEATS = 3  # frames in a row; a real sensor's noise makes no two alike
+ENOUGH_FRAMES = 15  # Hz, the most that is asked of a camera, however short the period
 
 
 def check_camera(listener: Listener) -> Iterator[Finding]:
@@ -34,9 +35,9 @@ def check_camera(listener: Listener) -> Iterator[Finding]:
         yield from _check_perception(listener)
 
 
-def _check_images(listener: Listener, stream: Stream, fix: str) -> Iterator[Finding]:
+def _check_images(listener: Listener, stream: TopicLog, fix: str) -> Iterator[Finding]:
     yield from check_source(listener, stream, "camera", fix)
-    rate = min(1 / listener.cell.control.period, 15)
+    rate = min(1 / listener.cell.control.period, ENOUGH_FRAMES)
     yield from check_timing(listener, stream, "camera", CAMERA_TIMEOUT, rate)
     last = [bytes(image.data) for image in list(stream.latest)[-REPEATS:]]
     if len(last) == REPEATS and len(set(last)) == 1:

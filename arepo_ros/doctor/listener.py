@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Generic
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.srv import GetParameters
@@ -19,26 +19,29 @@ from arepo_ros.cell_node import CellNode
 from arepo_ros.connections.camera_feed import camera_streams
 from arepo_ros.connections.transforms import listen_to_tf
 from arepo_ros.conversions import messages
+from arepo_ros.launching.process import POLL_INTERVAL
 from arepo_ros.network import REAL_NAMESPACE
-from arepo_ros.topics import Topic
+from arepo_ros.topics import Message, Topic
 
 KEPT = 12  # messages of each topic: enough for perception to learn the border
 DISCOVERY = 5.0  # s that a driver gets to turn up
 
 
 @dataclass
-class Stream:
+class TopicLog(Generic[Message]):
     """What came on one topic."""
 
     name: str  # in full
-    type: Any
-    latest: deque[Any] = field(default_factory=lambda: deque(maxlen=KEPT))
+    type: type[Message]
+    latest: deque[Message] = field(default_factory=lambda: deque(maxlen=KEPT))
     arrivals: list[float] = field(default_factory=list)  # s, on the steady clock
     stamps: list[float] = field(default_factory=list)  # s
     ages: list[float] = field(default_factory=list)  # s from stamp to arrival, on the nodes' clock
 
 
 class Listener(CellNode):
+    """Logs every input and output of the live cell for a while, for the checks to read."""
+
     def __init__(self) -> None:
         super().__init__("doctor")
         self.frames = listen_to_tf(self)
@@ -47,8 +50,8 @@ class Listener(CellNode):
         self.heightmap = None if self.cameras else self.tap(topics.HEIGHTMAP)
         self.flow, self.status = self.tap(topics.FLOW), self.tap(topics.STATUS)
         self.diagnostics: dict[str, DiagnosticStatus] = {}
-        self.listen_to_sensor(Topic("/diagnostics", DiagnosticArray, 50), self.on_diagnostics)
-        self.servo_status: Stream | None = None
+        self.listen_to_sensor(replace(topics.DIAGNOSTICS, depth=50), self.on_diagnostics)
+        self.servo_status: TopicLog | None = None
         self.servo_settings: Future | None = None
         if self.arm.interface == "moveit_servo":
             from moveit_msgs.msg import ServoStatus  # other arms need no moveit_msgs
@@ -61,12 +64,12 @@ class Listener(CellNode):
             self.every(0.5, self.ask_servo, steady=True)
         self.ended = self.ended_at = 0.0  # s, on the steady clock and on that of the nodes
 
-    def tap(self, topic: Topic) -> Stream:
-        stream = Stream(self.resolve_topic_name(topic.name), topic.type)
+    def tap(self, topic: Topic[Message]) -> TopicLog[Message]:
+        stream = TopicLog(self.resolve_topic_name(topic.name), topic.type)
         self.listen_to_camera(topic, partial(self.note, stream))
         return stream
 
-    def note(self, stream: Stream, message: Any) -> None:
+    def note(self, stream: TopicLog[Message], message: Message) -> None:
         stream.latest.append(message)
         stream.arrivals.append(time.monotonic())
         if hasattr(message, "header") and (now := self.now()):  # sim time is 0 until /clock comes
@@ -91,10 +94,10 @@ class Listener(CellNode):
         inputs = [self.pose, self.heightmap, *(stream for pair in self.cameras for stream in pair)]
         deadline = time.monotonic() + discovery
         while time.monotonic() < deadline and not all(s.arrivals for s in inputs if s):
-            executor.spin_once(0.05)
+            executor.spin_once(POLL_INTERVAL)
         self.ended = time.monotonic() + seconds
         while time.monotonic() < self.ended:
-            executor.spin_once(0.05)
+            executor.spin_once(POLL_INTERVAL)
         self.ended_at = self.now()
 
     def nozzle(self) -> NozzlePose:

@@ -3,10 +3,10 @@
 import io
 import json
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
+from sensor_msgs.msg import Image
 
 from arepo_core.errors import InputError
 from arepo_core.perception.camera_files.camera_info import CameraInfo
@@ -51,7 +51,7 @@ def _files(listener: Listener) -> dict[str, bytes]:
     return files
 
 
-def _last_pair(lefts: list[Any], rights: list[Any]) -> tuple[Any, Any]:
+def _last_pair(lefts: list[Image], rights: list[Image]) -> tuple[Image, Image]:
     for left in reversed(lefts):
         for right in reversed(rights):
             first, second = (messages.read_time(image.header.stamp) for image in (left, right))

@@ -12,11 +12,14 @@ from rclpy.topic_endpoint_info import TopicEndpointInfo
 from arepo_core.safety.timeouts import CLOCK_SKEW
 from arepo_ros import nodes
 from arepo_ros.doctor.findings import Finding
-from arepo_ros.doctor.listener import Listener, Stream
+from arepo_ros.doctor.listener import Listener, TopicLog
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.topics import Topic, type_name
 
 OUR_NODES = {module.name for module in pkgutil.iter_modules(nodes.__path__)} | {"doctor"}
+LEAST_ADVANCING = 0.25  # share of the stamps; a coarse clock repeats some
+LEAST_PER_TIMEOUT = 1.5  # messages; with fewer, jitter alone would be a fault
+RATE_SLACK = 0.9  # of a good rate, since a few seconds measure it only roughly
 CLOCK_FIX = "synchronise the machines' clocks; for a simulated arm, set arm.use_sim_time: true"
 BUFFER_FIX = "make the driver's QoS reliable, or run `sysctl net.core.rmem_max=4194304`"
 
@@ -34,7 +37,7 @@ def named(endpoints: list[TopicEndpointInfo]) -> str:
     return ", ".join(sorted(f"{e.node_namespace.rstrip('/')}/{e.node_name}" for e in endpoints))
 
 
-def check_source(listener: Listener, stream: Stream, check: str, fix: str) -> Iterator[Finding]:
+def check_source(listener: Listener, stream: TopicLog, check: str, fix: str) -> Iterator[Finding]:
     """Why nothing came, if so. `fix` says how to connect the topic."""
     publishers = listener.get_publishers_info_by_topic(stream.name)
     wanted = type_name(stream.type)
@@ -57,7 +60,7 @@ def check_source(listener: Listener, stream: Stream, check: str, fix: str) -> It
 
 
 def check_timing(
-    listener: Listener, stream: Stream, check: str, timeout: float, good_rate: float
+    listener: Listener, stream: TopicLog, check: str, timeout: float, good_rate: float
 ) -> Iterator[Finding]:
     """`timeout`, in s, is the silence or lateness that ends a job; `good_rate` is in Hz."""
     if not stream.ages:
@@ -73,12 +76,12 @@ def check_timing(
         yield Finding("error", check, f"{found}, stamped {-age:.2f} s in the future", CLOCK_FIX)
     elif age > timeout:
         yield Finding("error", check, f"{found}, {age:.2f} s after its stamps", CLOCK_FIX)
-    elif len(stream.stamps) > 2 and np.mean(np.diff(stream.stamps) > 0) < 0.25:
+    elif len(stream.stamps) > 2 and np.mean(np.diff(stream.stamps) > 0) < LEAST_ADVANCING:
         fix = "stamp each message with the time of its measurement"
         yield Finding("error", check, f"{found}, with stamps that do not advance", fix)
-    elif rate < 1.5 / timeout:
+    elif rate < LEAST_PER_TIMEOUT / timeout:
         yield Finding("error", check, f"{found}; {timeout:g} s of silence is a fault", faster)
-    elif rate < 0.9 * good_rate:
+    elif rate < RATE_SLACK * good_rate:
         yield Finding("warning", check, found, faster)
     elif (worst := gaps.max() + max(age, 0)) > timeout:
         found += f", but once {worst:.2f} s out of date; {timeout:g} s is a fault"

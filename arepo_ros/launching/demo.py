@@ -21,6 +21,8 @@ Progress = Callable[[str, float], None]  # what is going on, and the job's progr
 
 
 class Witness(Node):
+    """Follows the job's status, and remembers the last fault in case the job gets stuck."""
+
     def __init__(self, namespace: str) -> None:
         super().__init__("witness", namespace=namespace)
         self.status, self.last_fault = Status(state="starting the nodes"), ""

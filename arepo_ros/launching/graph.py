@@ -19,7 +19,7 @@ from arepo_ros.launching.process import REFUSED, Setting
 from arepo_ros.network import REAL_NAMESPACE
 
 MAX_RESTARTS = 3  # a node that ends more often has a fault that restarting does not mend
-RESTART_DELAY = 1.0  # s, so that a brief cause has passed before the restarts are used up
+RESTART_DELAY = 1.0  # s; more than WATCHDOG_TIMEOUT, so that a watchdog's restart is noticed
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,10 @@ def ros_arguments(
 
 
 class StopRequest:
-    """Makes the stop signals only set a flag. rclpy's own handlers forbid a last message."""
+    """Becomes true when this process should end, and leaves it time for a last message.
+
+    It takes over the stop signals, since nothing can be published after rclpy's own handlers.
+    """
 
     def __init__(self) -> None:
         self._signalled = False

@@ -44,13 +44,7 @@ def demo_graph(
     if rendered:
         nodes += [node_spec("perception", shared), node_spec("sim_camera", shared, seed=seed)]
     sim = node_spec(
-        "sim",
-        shared,
-        seed=seed,
-        substrate=scan,
-        heightmaps=not rendered,
-        mishap=mishap,
-        autostart=True,
+        "sim", shared, seed=seed, substrate=scan, heightmaps=not rendered, mishap=mishap
     )
     nodes.append(replace(sim, restart=False))  # its panel would be lost
     return Graph(f"{SIM_NAMESPACE}_{os.getpid()}", tuple(nodes))
@@ -85,7 +79,7 @@ def training_graph(
         "trainer", trained, out=absolute(out), steps=steps, seed=seed, topics=topics, jobs=jobs
     )
     nodes = control_nodes(shared, method_named(method), out, reload=True)
-    nodes.append(node_spec("sim", shared, seed=seed, autostart=True, repeat=True))
+    nodes.append(node_spec("sim", shared, seed=seed, repeat=True))
     nodes.append(replace(trainer, restart=False, essential=False))
     if topics and simulator == "builtin":
         nodes.append(replace(node_spec("training_sim", trained), restart=False))  # loses its jobs

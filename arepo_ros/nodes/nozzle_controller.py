@@ -25,7 +25,7 @@ from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import read_heightmap
 
-STATUS_INTERVAL = 0.1  # s
+STATUS_INTERVAL = 0.1  # s between repeats of the status; a change goes out at once
 LEVELS = {State.FAULT: Level.ERROR, State.IDLE: Level.WARN}
 FAIR_GAIN = (0.75, 1.25)  # of measured over commanded speed; beyond it, the user is told
 

@@ -1,4 +1,4 @@
-"""Stands in for the arm, the valve, the material and the dust, in real time."""
+"""Stands in for the arm, the valve, the material, the dust and the operator, in real time."""
 
 import math
 from dataclasses import replace
@@ -20,14 +20,14 @@ from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import to_image
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_sim.mishap import Mishap
-from arepo_sim.scenarios import scenario_named
+from arepo_sim.scenarios import DUST_1
 from arepo_sim.substrates import load_scan
 from arepo_sim.troubled_cell import TroubledCell
 
 COMMAND_TIMEOUT = 0.3  # s of silence after which the arm stops and the valve shuts
 SETTLING_TIME = 0.5  # s in which dust falls to 1/e
 CLEAR = 0.01  # share of the dust that no longer shows
-OPERATOR_INTERVAL = 0.5  # s
+OPERATOR_INTERVAL = 0.5  # s between presses of `start`, until one is accepted
 SCAN_FRAMES = 10  # that the camera gets of a new panel before its job is started
 
 
@@ -37,10 +37,9 @@ class SimNode(CellNode):
         if self.get_namespace() == REAL_NAMESPACE:
             raise InputError(f"the simulated cell does not run in {REAL_NAMESPACE}, the real arm's")
         scan, mishap = self.setting("substrate", ""), self.setting("mishap", "")
-        scenario = scenario_named(self.setting("scenario", "dust-1"))
         self.simulator = TroubledCell(
             self.cell,
-            replace(scenario, metered=True) if mishap.startswith("meter") else scenario,
+            replace(DUST_1, metered=True) if mishap.startswith("meter") else DUST_1,
             seed=self.setting("seed", 0),
             substrate=load_scan(scan, self.cell) if scan else None,
             mishap=Mishap.parse(mishap) if mishap else None,
@@ -64,10 +63,9 @@ class SimNode(CellNode):
         self.create_timer(self.cell.control.period, self.expose)
 
         self.repeat = self.setting("repeat", False)
-        if self.setting("autostart", False):
-            self.start: Client = self.create_client(Trigger, "start")
-            self.request: Future | None = None
-            self.create_timer(OPERATOR_INTERVAL, self.operate)
+        self.start: Client = self.create_client(Trigger, "start")
+        self.request: Future | None = None
+        self.create_timer(OPERATOR_INTERVAL, self.operate)
 
     def on_twist(self, twist: TwistStamped) -> None:
         self.velocity = twist.twist.linear.x, twist.twist.linear.y

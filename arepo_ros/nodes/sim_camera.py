@@ -43,11 +43,8 @@ class SimCameraNode(CellNode):
 
     def placement(self) -> TFMessage:
         stamped = TransformStamped(header=messages.to_header(0.0), child_frame_id=self.frame)
-        pose, shift, turn = (
-            self.renderer.pose,
-            stamped.transform.translation,
-            stamped.transform.rotation,
-        )
+        pose = self.renderer.pose
+        shift, turn = stamped.transform.translation, stamped.transform.rotation
         shift.x, shift.y, shift.z = pose.position
         turn.x, turn.y, turn.z, turn.w = Rotation.from_matrix(pose.rotation).as_quat()
         return TFMessage(transforms=[stamped])

@@ -8,6 +8,7 @@ from arepo_core.methods import method_named
 from arepo_core.policy.model import Card
 from arepo_ros.cell_node import CellNode
 from arepo_ros.connections import lockstep
+from arepo_ros.launching.process import POLL_INTERVAL
 from arepo_sim.training import Run, training_seed
 
 TOPIC_CELLS = 16 * 1024  # of one agent's jobs together; every step sends them twice
@@ -26,7 +27,7 @@ class TrainerNode(CellNode):
         # On a thread, so that results and stop signals are heard while training waits.
         self.closing, self.worker = False, ThreadPoolExecutor(1)
         self.training = self.worker.submit(self.train, run)
-        self.create_timer(0.1, self.end_with_training)
+        self.create_timer(POLL_INTERVAL, self.end_with_training)
 
     def inform(self, news: str) -> None:
         self.get_logger().info(news, throttle_duration_sec=10.0, skip_first=True)

@@ -11,7 +11,7 @@ from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.connections.arm_link import ArmLink
 from arepo_ros.conversions import messages
 
-REPORT_INTERVAL = 0.2  # s
+REPORT_INTERVAL = 0.2  # s between vetoes, by which the controller knows that the watchdog lives
 
 
 class WatchdogNode(CellNode):
