@@ -1,7 +1,6 @@
-"""Times each feature as users call it, on small and large inputs, beside its peer in the same run.
+"""Times each feature as users call it, and prints the rows of the tables in docs/speed.md.
 
-    pip install '.[benchmarks]'
-    python benchmarks/speed.py [--only decision stereo ...]
+    python benchmarks/speed.py [--only decision graph ...] [--write]
 
 The machine should be otherwise idle. Everything but the graph and the training runs on one core.
 """
@@ -10,33 +9,33 @@ import os
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
 import speed_graph
 import speed_training
-import stereo as stereo_benchmark
 import torch
 import tyro
 from rig import cell as mock_cell
-from speed_cases import PANEL, SIZES, Row, untrained
+from speed_cases import PANEL, SIZES, WALL_CAMERA, Row, untrained
 
 from arepo_core import Controller, Workcell
-from arepo_core.methods import method_named
 from arepo_core.perception.stereo import StereoMapper
-from arepo_core.policy.linker import consult
 from arepo_core.policy.model import Model
-from arepo_core.policy.networks import Networks, monte_carlo_variance
 from arepo_sim.rendering import Renderer
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator
 
+PAGE = Path(__file__).resolve().parents[1] / "docs/speed.md"
 
-def median_ms(function: Callable[[], Any], runs: int) -> float:
+
+def median_ms(function: Callable[[], object], runs: int) -> float:
     times = []
     for _ in range(runs):
         began = time.perf_counter()
@@ -45,9 +44,9 @@ def median_ms(function: Callable[[], Any], runs: int) -> float:
     return 1e3 * float(np.median(times))
 
 
-def decision_ms(cell: Workcell, model: Model | None, method: str | None, steps: int) -> float:
+def decision_ms(cell: Workcell, steps: int, model: Model | None = None) -> float:
     """The median over the start of a job. The job is then sprayed again, with nothing between."""
-    simulator, controller = Simulator(cell, DUST_1, seed=7), Controller(cell, model, method)
+    simulator, controller = Simulator(cell, DUST_1, seed=7), Controller(cell, model)
     start = simulator.scan()[0].numpy(), np.zeros(2)
     command, inputs = controller.reset(*start), []
     for _ in range(steps):
@@ -59,51 +58,26 @@ def decision_ms(cell: Workcell, model: Model | None, method: str | None, steps: 
     return median_ms(lambda: controller.step(*next(again)), steps)
 
 
-@torch.inference_mode()
-def one_at_a_time(agents: list[Networks], features: torch.Tensor) -> None:
-    for agent in agents:
-        state = agent.encode(features)
-        agent.policy(state)
-        mean, log_deviation = agent.posterior(state)
-        draws = agent.weights["draws"][0, 0]
-        decoded = [agent.decode(mean + log_deviation.exp() * draw) for draw in draws]
-        monte_carlo_variance(*(torch.stack(parts, -2) for parts in zip(*decoded, strict=True)))
-
-
 def decision() -> Iterator[Row]:
-    model, ours = Model.load(), decision_ms(PANEL, None, None, 300)
-    yield Row("One decision, ms", ours, "`planner`", decision_ms(PANEL, None, "planner", 300))
-    method, features = method_named(model.method), np.full((1, 1, 1078), 0.5, np.float32)
-    agents = [
-        Networks(method, {k: torch.tensor(v[n : n + 1]) for k, v in model.weights.items()})
-        for n in range(model.agents)
-    ]
-    eager = median_ms(lambda: one_at_a_time(agents, torch.tensor(features)), 300)
-    together = median_ms(lambda: consult(Networks(method, model.weights), features), 300)
-    yield Row("Its networks alone, ms", together, "Eager torch, one at a time", eager)
-    eight = decision_ms(PANEL, untrained("arepo-8-agents"), None, 300)
-    yield Row("One decision of 8 agents, ms", eight)
+    yield Row("One decision on the panel, ms", decision_ms(PANEL, 300))
+    eight = decision_ms(PANEL, 300, untrained("arepo-8-agents"))
+    yield Row("One decision on the panel with 8 agents, ms", eight)
     for name, cell in SIZES.items():
         began = time.perf_counter()
         Controller(cell).reset(np.zeros(cell.surface.shape), (0, 0))
         yield Row(f"Planning {name}, s", time.perf_counter() - began)
-        times = (decision_ms(cell, None, method, 25) for method in ("arepo", "planner"))
-        yield Row(f"One decision on {name}, ms", next(times), "`planner`", next(times))
+        yield Row(f"One decision on {name}, ms", decision_ms(cell, 25))
 
 
 def stereo() -> Iterator[Row]:
     cv2.setNumThreads(1)
-    for name, cell in {"the panel": PANEL, "16 x 4 m": SIZES["16 x 4 m"]}.items():
-        cell = cell if cell is PANEL else cell.changed(camera={"position": (8, 2, 12)})
-        renderer, truth = Renderer(cell, 7), 0.025 + 3 * Simulator(cell, DUST_1).surface[0].numpy()
-        cameras, images = (renderer.left, renderer.right, renderer.pose), renderer.stereo(truth)
-        case = stereo_benchmark.Case(cell, cameras, images, truth)
-        ours = StereoMapper(cell, *cameras)
-        peer = stereo_benchmark.Sgbm(case, stereo_benchmark.TUNED["Sand on the panel"])
-        times = [median_ms(lambda f=f, i=images: f(*i), 15) for f in (ours, peer.match)]
-        errors = [stereo_benchmark.rms(stereo_benchmark.errors_mm([case], f)) for f in (ours, peer)]
-        yield Row(f"720p stereo of {name}, ms", times[0], "SGBM, tuned", times[1])
-        yield Row("Its error, mm rms", errors[0], "SGBM, tuned", errors[1])
+    cell = SIZES["16 x 4 m"].changed(camera=WALL_CAMERA)
+    renderer, truth = Renderer(cell, 7), 0.025 + 3 * Simulator(cell, DUST_1).surface[0].numpy()
+    mapper = StereoMapper(cell, renderer.left, renderer.right, renderer.pose)
+    images = renderer.stereo(truth)
+    yield Row("Mapping a 720p stereo pair of 16 x 4 m, ms", median_ms(lambda: mapper(*images), 15))
+    error = np.sqrt(np.nanmean((mapper(*images) - truth) ** 2))
+    yield Row("The error of that heightmap, mm rms", 1e3 * error)
 
 
 def simulator() -> Iterator[Row]:
@@ -134,11 +108,16 @@ PARTS = {
 }
 
 
-def main(only: tuple[Literal[tuple(PARTS)], ...] = ()) -> None:
-    print("| What | arepo | Peer | Its figure | Peer over arepo |\n|---|---|---|---|---|")
+def main(only: tuple[Literal[tuple(PARTS)], ...] = (), write: bool = False) -> None:
+    """With `write`, each row also takes the place of the one of its name in docs/speed.md."""
     for name in only or PARTS:
         for row in PARTS[name]():
             print(row, flush=True)
+            if write:
+                old = rf"^\| {re.escape(row.what)} \|.*"
+                page, count = re.subn(old, str(row), PAGE.read_text(), flags=re.MULTILINE)
+                assert count == 1, f"{PAGE} has {count} rows of this name"
+                PAGE.write_text(page)
 
 
 if __name__ == "__main__":

@@ -16,20 +16,21 @@ SIZES = {
         surface={"width": 16, "height": 4, "resolution": 0.025}
     ),
 }
+WALL_CAMERA = {"position": (8, 2, 12)}  # m; it sees all of 16 x 4 m
 
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a table in docs/speed.md: our figure, and perhaps a peer's from the same run."""
+
     what: str
     ours: float
     peer: str = ""
-    theirs: float | None = None
+    theirs: float = 0.0
 
     def __str__(self) -> str:
-        beside = (
-            " | " if self.theirs is None else f"{self.theirs:.3g} | {self.theirs / self.ours:.2g}"
-        )
-        return f"| {self.what} | {self.ours:.3g} | {self.peer} | {beside} |"
+        beside = f" {self.peer} | {self.theirs:.3g} |" if self.peer else ""
+        return f"| {self.what} | {self.ours:.3g} |{beside}"
 
 
 def untrained(method: str) -> Model:

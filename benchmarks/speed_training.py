@@ -14,8 +14,6 @@ import numpy as np
 import torch
 from rig import cell as mock_cell
 from speed_cases import PANEL, Row
-from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from arepo_core.methods import METHODS
 from arepo_core.planning.course import ACTION_LIMIT
@@ -66,6 +64,9 @@ def time_ours(seed: int) -> float:
 
 def time_peer(seed: int, rate: float) -> float:
     """Its settings are ours where they can be. Starting its environments is not counted."""
+    from stable_baselines3 import PPO  # only this part needs the `benchmarks` extra
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+
     envs = SubprocVecEnv([lambda: gymnasium.make("arepo_sim:Spray-v0", method="arpo")] * 8, "fork")
     networks = {"net_arch": [EMBEDDING, HIDDEN, HIDDEN], "activation_fn": torch.nn.ReLU}
     agent = PPO(
@@ -99,7 +100,7 @@ def race() -> Iterator[Row]:
     ours = np.median([time_ours(seed) for seed in range(3)])
     theirs = min(np.median([time_peer(seed, rate) for seed in range(3)]) for rate in PEER_RATES)
     yield Row(
-        f"Training one agent to {GOAL:g} mm in `dust-1`, s", ours, "Stable-Baselines3", theirs
+        f"Training one agent to {GOAL:g} mm in `dust-1`, s", ours, "Stable-Baselines3 PPO", theirs
     )
 
 
@@ -116,4 +117,6 @@ def two_processes() -> Iterator[Row]:
             results.append((time.perf_counter() - began, roughness_of(Model.load(out))))
     (seconds, rrms), (single_seconds, single_rrms) = results
     yield Row("100,000 steps in two processes, s", seconds, "One process", single_seconds)
-    yield Row("Its Rrms in `dust-1`, mm", rrms, "One process", single_rrms)
+    yield Row(
+        "The roughness (Rrms) of that model in `dust-1`, mm", rrms, "One process", single_rrms
+    )
