@@ -1,9 +1,6 @@
-"""Between ROS messages and the plain values of arepo_core."""
-
-from __future__ import annotations
+"""Times, maps, poses, twists and the parts of a belief, to and from their messages."""
 
 import array
-from typing import TYPE_CHECKING
 
 import numpy as np
 from arepo import msg
@@ -12,18 +9,15 @@ from geometry_msgs.msg import PoseStamped, Twist, Vector3
 from numpy.typing import ArrayLike, NDArray
 from std_msgs.msg import Header
 
+from arepo_core.arm.pose import NozzlePose, locate
 from arepo_core.arrays import Vector
 from arepo_core.errors import InputError
-from arepo_core.geometry.frames import SURFACE_FRAME
+from arepo_core.geometry.frames import SURFACE_FRAME, FrameTree
 from arepo_core.job.states import Outlook
 from arepo_core.methods import Method
 from arepo_core.planning.course import Course
 from arepo_core.policy.features import layout
 from arepo_core.workcell import Workcell
-
-if TYPE_CHECKING:
-    from arepo_core.arm.pose import NozzlePose
-    from arepo_core.geometry.frames import FrameTree
 
 FRAME = SURFACE_FRAME
 COURSE_VECTORS = ("position", "heading", "ahead", "offset")
@@ -64,8 +58,6 @@ def read_map(field: array.array, cell: Workcell) -> NDArray[np.float32]:
 
 def read_pose(message: PoseStamped, frames: FrameTree, now: float) -> NozzlePose:
     """In work_surface. Raises InputError, with the reason, for a pose that cannot be used."""
-    from arepo_core.arm.pose import locate  # only some nodes need its OpenCV
-
     header, point, turn = message.header, message.pose.position, message.pose.orientation
     if not header.frame_id:
         raise InputError("it names no frame")

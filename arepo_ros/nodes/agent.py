@@ -11,7 +11,7 @@ from arepo_ros import topics
 from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.conversions import messages
 
-RELOAD_INTERVAL = 2.0  # s
+RELOAD_INTERVAL = 2.0  # s between looks for a training's newer checkpoint
 
 
 class AgentNode(CellNode):

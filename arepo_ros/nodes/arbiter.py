@@ -13,7 +13,7 @@ from arepo_ros import topics
 from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.conversions import messages
 
-PATIENCE = 0.3  # periods that a slow agent is waited for
+PATIENCE = 0.3  # periods that a slow agent is waited for; a later decision would be stale
 
 
 class ArbiterNode(CellNode):

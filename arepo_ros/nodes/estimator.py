@@ -1,7 +1,6 @@
 """Heightmaps, poses and flow in, a belief out once a control period."""
 
 import os
-import time
 from dataclasses import replace
 
 from arepo.msg import Belief, Decision, Status, SurfaceEstimate
@@ -24,12 +23,11 @@ from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import read_heightmap
 
-SAVE_INTERVAL = 0.5  # s
-HEAD_START = 0.01  # s for which the agents have the cores, before what only others read is sent
+SAVE_INTERVAL = 0.5  # s between looks at whether the unfinished layer needs saving
 
 
 def layer_store(cell: Workcell) -> LayerStore:
-    """Each ROS domain has its own."""
+    """Where an unfinished layer is kept over a restart. Each ROS domain has its own."""
     home = user_path(os.environ.get("ROS_HOME") or "~/.ros")
     return LayerStore(home / "arepo", os.environ.get("ROS_DOMAIN_ID") or "0", cell)
 
@@ -136,7 +134,6 @@ class EstimatorNode(CellNode):
             message.features = messages.to_features(belief.features, self.session.method)
             message.course = messages.to_course(belief.course)
         self.belief_out.publish(message)
-        time.sleep(HEAD_START)
         self.intake_out.publish(self.session.intake(message.header))
         if belief is None:
             return

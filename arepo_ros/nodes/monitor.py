@@ -18,9 +18,9 @@ from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.viz import Scene
 
-DRAW_INTERVAL = 0.25  # s
-POSE_INTERVAL = 0.05  # s
-PATH_POINTS = 2000
+DRAW_INTERVAL = 0.25  # s; the estimate changes only once a period, which is usually this
+POSE_INTERVAL = 0.05  # s between the poses that are read, which is enough for a picture
+PATH_POINTS = 2000  # the latest; the whole path is sent with every picture
 
 
 class MonitorNode(CellNode):
@@ -34,7 +34,7 @@ class MonitorNode(CellNode):
         self.nozzle: Point | None = None
         self.path: deque[PoseStamped] = deque(maxlen=PATH_POINTS)
         self.weights = [0.0] * agents
-        self.beliefs: deque[msg.Belief] = deque(maxlen=4)
+        self.beliefs: deque[msg.Belief] = deque(maxlen=4)  # a proposal may answer an older one
         self.proposals: list[msg.Proposal | None] = [None] * agents
 
         self.listen(topics.STATUS, self.on_status)
