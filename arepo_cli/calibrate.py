@@ -2,7 +2,6 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Any
 
 PLACEMENTS = {
     "edges": "by its edges, with the origin at the lower left of the image",
@@ -64,8 +63,8 @@ def calibrate(
         raise InputError("--corner and --along are pixels of --scan, which is missing")
     cell = Workcell.load(workcell)
     cameras = [Calibration.load(path, cell.camera.rectified) for path in info]
-    settings: dict[str, dict[str, Any]] = {}
-    figures: dict[str, Any] = {}
+    settings: dict[str, dict[str, object]] = {}
+    figures: dict[str, object] = {}
     lines = []
 
     if scan:
@@ -86,7 +85,7 @@ def calibrate(
             f"surface: {found.size[0]:g} x {found.size[1]:g} m, {PLACEMENTS[found.placed_by]}; "
             f"{found.seen:.0%} seen, {1000 * found.relief:.1f} mm rms off its plane",
             f"camera: position {figures['position']}, orientation {figures['orientation']}",
-            f"border: {BORDERS[figures['reference']]}",
+            f"border: {BORDERS[found.reference is not None]}",
         ]
     if duration is not None:
         bare = scan_heights(cell, before or scan, cameras, "--before")

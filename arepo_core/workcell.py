@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,18 +24,18 @@ from arepo_core.storage.packed_heights import unpack
 from arepo_core.storage.typed_text import as_meant
 from arepo_core.storage.user_files import plain_yaml, read_yaml
 
-MAX_CELLS = 250_000
+MAX_CELLS = 250_000  # bounds a job's memory, and its time per period
 MIN_CELLS_PER_SIDE = 4
-MIN_BASELINE, MAX_BASELINE = 0.005, 3.0  # m
+MIN_BASELINE, MAX_BASELINE = 0.005, 3.0  # m; outside these, it was given in other units
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
 
-def canonical(word: Any) -> Any:
+def canonical(word: object) -> object:
     """A key or a choice as it is documented, from `Max-Speed`, `STEREO` and the like."""
     return re.sub(r"[ -]+", "_", word.strip().lower()) if isinstance(word, str) else word
 
@@ -45,11 +46,13 @@ Positive = Annotated[Number, Field(gt=0)]
 
 
 class Section(BaseModel):
+    """A part of the file. It refuses unknown keys and numbers that are not finite."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _keys_in_any_case(cls, given: Any) -> Any:
+    def _keys_in_any_case(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         keys = [canonical(str(key)) for key in given]
@@ -129,6 +132,8 @@ class Surface(Section):
 
 
 class Spray(Section):
+    """What leaves the nozzle, and how it lands."""
+
     sigma: Positive  # m, of the Gaussian footprint
     flow: Positive  # m^3/s leaving the nozzle
     rebound: Annotated[Number, Field(ge=0, lt=1)] = 0.0  # share that bounces off
@@ -141,6 +146,8 @@ class Spray(Section):
 
 
 class Nozzle(Section):
+    """Where the nozzle may go, and how fast."""
+
     max_speed: Annotated[Positive, Field(le=10)]  # m/s
     max_acceleration: Positive  # m/s^2
     overtravel: Annotated[Number, Field(ge=0)]  # m beyond the edges
@@ -226,6 +233,8 @@ class Reference(Section):
 
 
 class Camera(Section):
+    """The sensor that measures the surface, and where it is."""
+
     input: Annotated[Literal["stereo", "depth", "heightmap"], AnyCase] = "stereo"
     noise: Positive = 0.001  # m, of one cell in one frame
     height_range: tuple[Number, Number] | None = None  # m; what can be surface
@@ -252,6 +261,8 @@ class Camera(Section):
 
 
 class Arm(Section):
+    """How commands reach the arm."""
+
     interface: Annotated[Literal["twist", "moveit_servo"], AnyCase] = "twist"
     # Of the twists; by default the frame that the poses come in.
     command_frame: Annotated[str, Field(pattern=r"^[^/\s]\S*$")] | None = None
@@ -260,6 +271,8 @@ class Arm(Section):
 
 
 class Workcell(Section):
+    """One set-up of surface, spray, nozzle, camera and arm, as its file describes it."""
+
     version: Literal[1] = 1
     surface: Surface
     spray: Spray
@@ -277,13 +290,18 @@ class Workcell(Section):
         except ValidationError as error:
             raise InputError(f"workcell {path}: {describe(error)}") from None
 
-    def changed(self, **sections: dict[str, Any]) -> Self:
+    def changed(self, **sections: Mapping[str, object]) -> Self:
         """A checked copy with some keys replaced, as in `changed(surface={"width": 2.0})`.
 
         Raises pydantic's ValidationError, which `errors.describe` puts on one line.
         """
         data = self.model_dump()
-        return self.model_validate(data | {k: data[k] | v for k, v in sections.items()})
+        return self.model_validate(data | {k: {**data[k], **v} for k, v in sections.items()})
+
+    def unchecked(self, **sections: Mapping[str, object]) -> Self:
+        """As `changed`, without the checks: for measuring ground that is not to be sprayed."""
+        parts = {k: getattr(self, k).model_copy(update=v) for k, v in sections.items()}
+        return self.model_copy(update=parts)
 
     @property
     def height_range(self) -> tuple[float, float]:

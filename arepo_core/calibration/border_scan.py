@@ -46,8 +46,6 @@ def scan_border(
             "heights": pack(heights),
         }
     )
-    placed = cell.model_copy(
-        update={"camera": cell.camera.model_copy(update={"reference": reference})}
-    )
+    placed = cell.unchecked(camera={"reference": reference})
     strips = [strip.points for strip, _ in strips_in_view(placed, cameras, pose)]
     return reference if BorderReference(placed, reference, strips).usable else None

@@ -11,20 +11,23 @@ from scipy.special import gamma
 from arepo_core.errors import InputError
 from arepo_core.perception.camera import Floats
 from arepo_core.perception.noise import cell_noise
+from arepo_core.spray.deposit import bell
 from arepo_core.workcell import Spray, Surface
 
 MIN_SIGNAL = 8  # the deposit's peak, in standard deviations of the noise
-MIN_PEAK = 0.0005  # m
+MIN_PEAK = 0.0005  # m; a floor for scans that have no noise
 MIN_ON_SURFACE, MIN_SEEN = 0.95, 0.6  # shares of the deposit's volume
 MAX_MISFIT = 0.12  # rms over the deposit, as a share of its peak
-MAX_OVALITY = 1.7
+MAX_OVALITY = 1.7  # a longer spot was laid by a moving nozzle
 MAX_EXCESS = 1.1  # placed over pumped flow; the rest is put down to errors of measurement
 MAX_REBOUND = 0.6  # dry mix overhead loses about half
-MAX_SAMPLES, LINE_POINTS = 3000, 48
+MAX_SAMPLES, LINE_POINTS = 3000, 48  # cells in the fit, and steps along a line; more only slow it
 
 
 @dataclass(frozen=True)
 class Deposit:
+    """The shape that fits a test spray best."""
+
     volume: float  # m^3
     sigma: float  # m, of the Gaussian with the footprint's second moment
     centre: tuple[float, float]  # m
@@ -174,15 +177,20 @@ def _heights(values: Floats, points: Floats, line: bool) -> Floats:
         strain = np.hypot(a, b) + 1e-9
         squared = np.cosh(2 * strain) * (x * x + y * y)
         squared -= np.sinh(2 * strain) / strain * (a * (x * x - y * y) + 2 * b * x * y)
-        return top * np.exp(-(squared.clip(0) ** (exponent / 2)))
+        return top * _profile(squared.clip(0), exponent)
     # Integrated over only the stretch of the line that reaches each point, however long it is.
     length = np.hypot(a, b) + 1e-9
     along, across, half = (a * x + b * y) / length, (a * y - b * x) / length, length / radius / 2
     reach = 9 ** (1 / exponent)
     low, high = (np.clip(end - along, -reach, reach) for end in (-half, half))
     steps = low[..., None] + (high - low)[..., None] * (np.arange(LINE_POINTS) + 0.5) / LINE_POINTS
-    profile = np.exp(-((steps**2 + across[..., None] ** 2) ** (exponent / 2)).clip(max=50))
+    profile = _profile(steps**2 + across[..., None] ** 2, exponent)
     return top * profile.mean(-1) * (high - low) / (2 * half)
+
+
+def _profile(squared: Floats, exponent: float) -> Floats:
+    """exp(-r^exponent) from r^2: the spray's own bell at an exponent of 2, flatter above that."""
+    return np.sqrt(np.pi) * bell(squared ** (exponent / 4), np.sqrt(0.5))
 
 
 def _check(

@@ -26,8 +26,10 @@ def point_cloud(
     first, count = math.floor(parallax.offset), 16 * math.ceil(MAX_DISPARITY * left.width / 16)
     # The mappers need to know where the surface is. SGBM does not, and is good enough to find it.
     matcher = cv2.StereoSGBM.create(
-        first, count, 7, 100, 800, 1, 63, 15, 200, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY
-    )
+        first, count, blockSize=7, P1=100, P2=800, disp12MaxDiff=1, preFilterCap=63,
+        uniquenessRatio=15, speckleWindowSize=200, speckleRange=2,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )  # fmt: skip
     # SGBM leaves out as many columns as it searches disparities.
     pad = max(first + count, 0)
     rectified = [

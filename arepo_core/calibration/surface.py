@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -30,11 +30,15 @@ SAME_SIZE = 0.05  # a measured side within this share of the workcell's is taken
 MIN_SEEN = 0.3  # share of the cells
 MAX_RELIEF = 2.0  # tolerances, rms; rougher ground does not fix a plane
 MAX_ELSEWHERE = 0.25  # share of the surface's pixels that may be far off its plane
-MAX_RANSAC_POINTS = 4000
+MIN_FACING = 0.2  # cosine between the plane's normal and the line of sight; less is edge-on
+MIN_ALONG = 20  # px from the corner; a nearer pixel gives the x axis only to degrees
+MAX_RANSAC_POINTS = 4000  # enough for a first plane, which all points then refine
 
 
 @dataclass(frozen=True)
 class SurfaceFit:
+    """Where a scan shows the work surface, and so where the camera is."""
+
     pose: CameraPose
     size: tuple[float, float]  # m, width and height
     placed_by: Literal["edges", "corner", "centre"]
@@ -43,7 +47,7 @@ class SurfaceFit:
     reference: Reference | None = None  # the ground around the surface
 
     @property
-    def settings(self) -> dict[str, dict[str, Any]]:
+    def settings(self) -> dict[str, dict[str, object]]:
         """The workcell's keys, rounded well within their errors."""
         orientation = Rotation.from_matrix(self.pose.rotation).as_quat(canonical=True)
         return {
@@ -87,8 +91,10 @@ def locate_surface(
         origin, placed_by = _point_at(corner, cameras[0], centre, normal), "corner"
         if along:
             direction = _point_at(along, cameras[0], centre, normal) - origin
-            if np.hypot(along[0] - corner[0], along[1] - corner[1]) < 20:
-                raise InputError("the pixel along the x axis must be 20 px or more from the corner")
+            if np.hypot(along[0] - corner[0], along[1] - corner[1]) < MIN_ALONG:
+                raise InputError(
+                    f"the pixel along the x axis must be {MIN_ALONG} px or more from the corner"
+                )
             axes = _axes(normal, direction)
     elif outline:
         middle, _, measured = outline
@@ -149,7 +155,7 @@ def find_plane(cloud: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         if on_plane.sum() < 100:
             raise InputError("no plane found: the scan's points are too scattered")
         points = cloud[on_plane][::7].astype(float)
-    if abs(centre @ normal) < 0.2 * np.linalg.norm(centre):
+    if abs(centre @ normal) < MIN_FACING * np.linalg.norm(centre):
         raise InputError("no plane found but one seen edge-on; aim the camera at the surface")
     return centre, -np.sign(centre @ normal) * normal, on_plane
 
@@ -226,8 +232,8 @@ def _level(
 ) -> tuple[CameraPose, float, float]:
     """The pose at which the job's mapper finds the surface level, the share seen and the rms."""
     reach = _reach(cell, pose)
-    camera = cell.camera.model_copy(update={"height_range": (-reach, reach)})
-    heights = make_mapper(cell.model_copy(update={"camera": camera}), cameras, pose)(*images)
+    bare = cell.unchecked(camera={"height_range": (-reach, reach)})
+    heights = make_mapper(bare, cameras, pose)(*images)
     seen = np.isfinite(heights) & cell.surface.mask
     share = float(seen.sum() / cell.surface.mask.sum())
     if share < MIN_SEEN:

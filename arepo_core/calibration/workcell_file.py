@@ -22,7 +22,7 @@ Settings = Mapping[str, Mapping[str, object]]
 def with_settings(cell: Workcell, settings: Settings) -> Workcell:
     """`cell` with some keys replaced. Raises InputError if they do not suit its other keys."""
     try:
-        return cell.changed(**{name: dict(keys) for name, keys in settings.items()})
+        return cell.changed(**settings)
     except ValidationError as error:
         found = [f"{name}.{key} {keys[key]}" for name, keys in settings.items() for key in keys]
         found = [text for text in found if not text.startswith("camera.reference")]

@@ -24,12 +24,20 @@ MAX_GAP, MAX_TURN = 0.002, 0.002  # m and rad by which two accounts of a frame m
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class PoseSample:
+    """A frame's pose in its parent at one time."""
+
     time: float  # s
     translation: NDArray[np.float64]  # [3] m
     xyzw: NDArray[np.float64]  # [4]
 
-    def same_pose(self, other: "Sample") -> bool:
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = rotations.from_quaternion(self.xyzw), self.translation
+        return matrix
+
+    def same_pose(self, other: "PoseSample") -> bool:
         return (*self.translation, *self.xyzw) == (*other.translation, *other.xyzw)
 
 
@@ -41,10 +49,10 @@ class FrameLink:
     static: bool
     publisher: Hashable = None
     withdrawn: bool = False  # it then holds only until there is another account
-    samples: deque[Sample] = field(default_factory=lambda: deque(maxlen=MAX_SAMPLES))
-    changes: deque[Sample] = field(default_factory=lambda: deque(maxlen=4))
+    samples: deque[PoseSample] = field(default_factory=lambda: deque(maxlen=MAX_SAMPLES))
+    changes: deque[PoseSample] = field(default_factory=lambda: deque(maxlen=4))
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: PoseSample) -> None:
         # The last word counts, so that a clock that jumps back leaves no future behind.
         while self.samples and (self.static or self.samples[-1].time >= sample.time):
             self.samples.pop()
@@ -62,32 +70,22 @@ class FrameLink:
         a, b, c, d = self.changes
         if abs(time - d.time) > LIFE or not (a.same_pose(c) and b.same_pose(d)):
             return ""
-        return _gap(to_matrix(c.translation, c.xyzw), to_matrix(d.translation, d.xyzw))
-
-    @property
-    def topic(self) -> str:
-        return "/tf_static" if self.static else "/tf"
+        return _gap(c.matrix, d.matrix)
 
     def matrix(self, time: float | None) -> NDArray[np.float64]:
         first, last = self.samples[0], self.samples[-1]
         if time is None or time >= last.time:
-            return to_matrix(last.translation, last.xyzw)
+            return last.matrix
         if time <= first.time:
-            return to_matrix(first.translation, first.xyzw)
+            return first.matrix
         index = bisect_left(self.samples, time, key=attrgetter("time"))
         before, after = self.samples[index - 1], self.samples[index]
         share = (time - before.time) / (after.time - before.time)
-        pose = to_matrix((1 - share) * before.translation + share * after.translation, before.xyzw)
+        pose = before.matrix
+        pose[:3, 3] += share * (after.translation - before.translation)
         turn = rotations.to_vector(pose[:3, :3].T @ rotations.from_quaternion(after.xyzw))
         pose[:3, :3] = pose[:3, :3] @ rotations.from_vector(share * turn)
         return pose
-
-
-def to_matrix(translation: ArrayLike, xyzw: ArrayLike) -> NDArray[np.float64]:
-    """[4, 4] of a translation [3] in m and a quaternion [4]."""
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = rotations.from_quaternion(xyzw), translation
-    return matrix
 
 
 def _gap(first: NDArray[np.float64], second: NDArray[np.float64]) -> str:
@@ -99,9 +97,9 @@ def _gap(first: NDArray[np.float64], second: NDArray[np.float64]) -> str:
 
 
 class FrameTree:
-    """Frames, and every account of where each is. A leading slash is ignored, as in TF.
+    """Says where one frame lies in another, as TF does, and notices publishers that disagree.
 
-    A frame whose accounts disagree cannot be looked through.
+    A frame whose accounts disagree cannot be looked through. A leading slash is ignored.
     """
 
     def __init__(self) -> None:
@@ -120,7 +118,7 @@ class FrameTree:
     ) -> None:
         """Note the pose of `child` in `parent` at `time` in s. A static one holds at all times."""
         parent, child = parent.lstrip("/"), child.lstrip("/")
-        sample = Sample(time, np.array(translation, float), np.array(xyzw, float))
+        sample = PoseSample(time, np.array(translation, float), np.array(xyzw, float))
         what = f"the transform from {parent!r} to {child!r}"
         if not parent or not child or self._descends(parent, child):
             raise InputError(f"{what} lacks a name or closes a loop")
@@ -212,7 +210,8 @@ class FrameTree:
                     return f"{parents} which put it {gap} apart"
                 if first.static != second.static:
                     return f"/tf and /tf_static give {frame!r} {gap} apart"
-                return f"two publishers on {first.topic} give {frame!r} {gap} apart"
+                topic = "/tf_static" if first.static else "/tf"
+                return f"two publishers on {topic} give {frame!r} {gap} apart"
         return ""
 
     def _pose(self, path: list[str], time: float | None) -> NDArray[np.float64]:

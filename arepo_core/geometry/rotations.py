@@ -1,4 +1,4 @@
-"""Rotations as [3, 3] matrices. SciPy's would add half to every node's start-up and memory."""
+"""Rotations as [3, 3] matrices. SciPy's double the cost of following an arm's poses through TF."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The pinhole camera: its calibration and where it hangs."""
+"""The pinhole camera: its calibration, where it hangs, and what it sees from there."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
-from scipy.spatial.transform import Rotation
 
 from arepo_core.errors import InputError, describe
+from arepo_core.geometry import rotations
 from arepo_core.perception.camera_files.camera_info import CameraInfo, read_camera_info
 from arepo_core.perception.lens import Lens, raw_rays
 from arepo_core.workcell import MAX_BASELINE, MIN_BASELINE
@@ -206,7 +206,7 @@ class CameraPose:
             raise InputError("the camera's position must be three finite numbers")
         if xyzw.shape != (4,) or not abs(np.linalg.norm(xyzw) - 1) <= 0.02:
             raise InputError("the camera's orientation must be a unit quaternion [x, y, z, w]")
-        return cls(position, Rotation.from_quat(xyzw).as_matrix())
+        return cls(position, rotations.from_quaternion(xyzw))
 
 
 class CameraView:

@@ -24,7 +24,7 @@ MAX_TANGENT = 3.0  # of a ray's angle to the axis; interpolation fails towards 9
 
 @dataclass(frozen=True)
 class Lens:
-    """K, D and R of a CameraInfo, for the delivered image. Tuples, so that it can be hashed."""
+    """The distortion of a raw image: a CameraInfo's K, D and R, as tuples that can be hashed."""
 
     k: tuple[float, ...]
     d: tuple[float, ...]

@@ -28,6 +28,8 @@ class DamagedError(InputError):
 
 @dataclass(frozen=True)
 class Unsealed:
+    """A file's tensors and notes, once they have been checked against its digest."""
+
     tensors: dict[str, NDArray]
     notes: dict[str, str]
 

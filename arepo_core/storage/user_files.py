@@ -5,12 +5,14 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, AnyStr
+from typing import Any, AnyStr, TypeVar
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from arepo_core.errors import InputError
+
+Parsed = TypeVar("Parsed")
 
 MAX_YAML_BYTES = 256_000
 MAX_QUOTED = 200  # characters of a path in a message
@@ -44,7 +46,7 @@ def read_head(path: str | Path, what: str) -> bytes:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
 
 
-def plain_yaml(content: str | bytes) -> Any:
+def plain_yaml(content: str | bytes) -> object:
     """YAML 1.2, in which `1e-3` is a number and a repeated key is an error."""
     return YAML(typ="safe", pure=True).load(content)
 
@@ -56,7 +58,7 @@ def read_yaml(path: str | Path, what: str, parse: Callable[[bytes], Any] = plain
     return parse_yaml(data, f"{what} {path}", parse)
 
 
-def parse_yaml(content: AnyStr, name: str, parse: Callable[[AnyStr], Any]) -> Any:
+def parse_yaml(content: AnyStr, name: str, parse: Callable[[AnyStr], Parsed]) -> Parsed:
     """`parse(content)`, with whatever the parser objects to as an InputError about `name`."""
     try:
         return parse(content)

@@ -1,9 +1,7 @@
 """From a camera driver's messages, live or out of a bag, to heightmaps."""
 
-from typing import Any
-
 import numpy as np
-from sensor_msgs.msg import CompressedImage
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.frames import FrameTree
@@ -50,19 +48,22 @@ def with_simulated_camera(cell: Workcell) -> Workcell:
 
 
 class CameraFeed:
-    """A `side` is an index into `camera_streams`. Messages need only have the right fields."""
+    """Turns a driver's images and calibrations into heightmaps, wherever TF puts the camera.
+
+    A `side` is an index into `camera_streams`. Messages need only have the right fields.
+    """
 
     def __init__(self, cell: Workcell, frames: FrameTree) -> None:
         self.cell, self.frames, self.streams = cell, frames, camera_streams(cell)
         self.perception: Perception | None = None
         self.moved_at = -np.inf  # s; when TF last placed the camera elsewhere
-        self._infos: list[Any] = [None] * len(self.streams)
-        self._pairs: StereoPairs[Any] = StereoPairs()
+        self._infos: list[CameraInfo] = [None] * len(self.streams)
+        self._pairs: StereoPairs[Image | CompressedImage] = StereoPairs()
 
-    def add_info(self, side: int, info: Any) -> None:
+    def add_info(self, side: int, info: CameraInfo) -> None:
         self._infos[side] = info
 
-    def add_image(self, side: int, image: Any, now: float) -> Heightmap | None:
+    def add_image(self, side: int, image: Image | CompressedImage, now: float) -> Heightmap | None:
         """The heightmap, or None while an image awaits its partner. Raises InputError."""
         if len(self.streams) == 1:
             return self._prepare(image, now)(now, images.read_depth(image))
@@ -86,7 +87,7 @@ class CameraFeed:
                 raise InputError(f"calibration on {topic.name}: {error}") from None
         return cameras
 
-    def _prepare(self, image: Any, now: float) -> Perception:
+    def _prepare(self, image: Image | CompressedImage, now: float) -> Perception:
         """The pipeline for the camera as it is calibrated and placed when it takes `image`."""
         cameras, taken = self.calibrations(), messages.read_stamp(image.header, now)
         frame = image.header.frame_id or self._infos[0].header.frame_id

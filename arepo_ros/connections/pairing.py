@@ -12,11 +12,10 @@ WAITING = 8  # frames that one side may run ahead
 
 
 class StereoPairs(Generic[Frame]):
+    """Holds each side's frames until the other side brings one of the same stamp."""
+
     def __init__(self) -> None:
-        self._waiting: tuple[deque[tuple[float, Frame]], ...] = (
-            deque(maxlen=WAITING),
-            deque(maxlen=WAITING),
-        )
+        self._waiting = [deque[tuple[float, Frame]](maxlen=WAITING) for _ in range(2)]
         self._last_stamps = [0.0, 0.0]
 
     def add(self, side: int, stamp: float, frame: Frame) -> tuple[Frame, Frame] | None:
@@ -30,7 +29,8 @@ class StereoPairs(Generic[Frame]):
         for other_stamp, other in self._waiting[1 - side]:
             if abs(other_stamp - stamp) <= TOLERANCE:
                 self._waiting[side].clear()
-                self._drop_until(1 - side, other_stamp)
+                while self._waiting[1 - side].popleft()[0] != other_stamp:
+                    pass  # an earlier frame, whose partner was dropped
                 return (other, frame) if side else (frame, other)
         self._waiting[side].append((stamp, frame))
         return None
@@ -39,7 +39,3 @@ class StereoPairs(Generic[Frame]):
     def unmatched(self) -> bool:
         """Whether images keep coming that find no partner."""
         return any(len(waiting) == WAITING for waiting in self._waiting)
-
-    def _drop_until(self, side: int, stamp: float) -> None:
-        while self._waiting[side].popleft()[0] != stamp:
-            pass

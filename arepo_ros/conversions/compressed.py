@@ -1,18 +1,18 @@
 """The CompressedImage messages of image_transport's `compressed` and `compressedDepth`."""
 
 import struct
-from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from sensor_msgs.msg import CompressedImage
 
 from arepo_core.errors import InputError
 
 DEPTH_HEADER = struct.Struct("<iff")  # a format, then a and b of depth = a / (value - b)
 
 
-def decode_grey(image: Any) -> NDArray[np.uint8]:
+def decode_grey(image: CompressedImage) -> NDArray[np.uint8]:
     """[rows, columns]. JPEG keeps brightness sharper than any one colour."""
     encoding = image.format.partition(";")[0].strip()
     if encoding.startswith(("bayer", "16", "32")) or "compressedDepth" in image.format:
@@ -20,7 +20,7 @@ def decode_grey(image: Any) -> NDArray[np.uint8]:
     return _decode(image, 0, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
-def decode_depth(image: Any) -> NDArray[np.float32]:
+def decode_depth(image: CompressedImage) -> NDArray[np.float32]:
     """[rows, columns] in m, 0 where there is no reading."""
     if "rvl" in image.format:
         raise InputError(f"its format is {image.format!r}; set the publisher's format to png")
@@ -37,7 +37,7 @@ def decode_depth(image: Any) -> NDArray[np.float32]:
         return np.where(values, scale / (values.astype(np.float32) - offset), np.float32(0))
 
 
-def _decode(image: Any, start: int, flags: int) -> NDArray:
+def _decode(image: CompressedImage, start: int, flags: int) -> NDArray:
     data = np.frombuffer(image.data, np.uint8)[start:]
     try:
         pixels = cv2.imdecode(data, flags)

@@ -22,6 +22,8 @@ FAULT_PERIOD = 0.25  # s
 
 
 class PerceptionNode(CellNode):
+    """Publishes a heightmap for each frame, and says when none can be trusted."""
+
     def __init__(self) -> None:
         super().__init__("perception")
         if self.cell.camera.input == "heightmap":

@@ -14,14 +14,14 @@ from arepo_sim.rendering.texture import grain
 
 SAND_BRIGHTNESS, HAZE_BRIGHTNESS, ARM_BRIGHTNESS = 150.0, 160.0, 70.0  # grey levels
 CONTRAST = 0.14  # of the sand's grain, as a share of its brightness
-LIGHT = np.array([0.3, 0.2, 0.93], np.float32)
-RIGHT_GAIN = 0.9
+LIGHT = np.array([0.3, 0.2, 0.93], np.float32)  # towards the lamp
+RIGHT_GAIN = 0.9  # no two real cameras expose alike
 SENSOR_NOISE = 2.0  # grey levels
 DEPTH_NOISE = 0.001  # of one pixel, as a share of its depth
 FACET = 8.0  # px; a coarser surface is refined to about this
 CLIFF = 1.0  # change of slope from one ray to the next, beyond which none is interpolated
 ARM_STRIDE = 4  # px between the rays cast at the arm
-NOISE_MARGIN = 128  # px
+NOISE_MARGIN = 128  # px by which the field of noise is larger than an image
 
 
 class Renderer:

@@ -10,7 +10,7 @@ from arepo_core.workcell import Workcell
 
 WIDTH, HEIGHT = 1280, 720  # px
 BORDER = 8  # px left around the surface
-BASELINE_PER_DISTANCE = 0.125
+BASELINE_PER_DISTANCE = 0.125  # wide enough for millimetres, while both views stay alike
 
 
 def camera_pose(cell: Workcell) -> CameraPose:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from arepo_core.storage.user_files import parse_yaml, read_head
 WANTED = "give a ROS camera_info YAML file for each camera, as `arepo doctor --save` writes"
 
 
-def _entries(matrix: Any) -> Any:
+def _entries(matrix: object) -> object:
     # `rows` and `cols` are ignored: real files mislabel them.
     return matrix.get("data", matrix) if isinstance(matrix, dict) else matrix
 
@@ -29,7 +29,7 @@ def _entries(matrix: Any) -> Any:
 Matrix = Annotated[list[float], BeforeValidator(_entries)]
 
 
-def _matrix(size: int, *names: str) -> Any:
+def _matrix(size: int, *names: str) -> list[float]:
     return Field([], validation_alias=AliasChoices(*names), min_length=size, max_length=size)
 
 
@@ -42,7 +42,7 @@ class RegionOfInterest(BaseModel):
 
 
 class CameraInfo(BaseModel):
-    """The keys that matter, under their names in a calibration file and in the message."""
+    """A calibration's keys that matter, under their names in a file and in the message."""
 
     image_width: int = Field(validation_alias=AliasChoices("image_width", "width"))
     image_height: int = Field(validation_alias=AliasChoices("image_height", "height"))
@@ -76,7 +76,7 @@ class CameraInfo(BaseModel):
         return matrix
 
 
-def read_camera_info(path: str | Path) -> dict[str, Any]:
+def read_camera_info(path: str | Path) -> dict[str, object]:
     """The first document of a calibration file, or of what `ros2 topic echo` printed."""
     text = as_meant(read_head(path, "calibration"))
     try:
@@ -90,7 +90,7 @@ def read_camera_info(path: str | Path) -> dict[str, Any]:
     return fields
 
 
-def _first_document(text: str) -> Any:
+def _first_document(text: str) -> object:
     # OpenCV's header is not YAML. The base loader passes over its `!!opencv-matrix` tags.
     text = re.sub(r"%YAML[: ]1\.\d", "", text, count=1)
     return next(filter(None, YAML(typ="base", pure=True).load_all(text)), None)

@@ -30,7 +30,7 @@ def refuse_several_cameras(text: str) -> None:
             raise InputError(f"it is {name}, which does not say what images are delivered")
 
 
-def from_ost(text: str) -> dict[str, Any] | None:
+def from_ost(text: str) -> dict[str, object] | None:
     """The fields in an ost.txt of ROS's camera_calibration; None if `text` is something else."""
     parts = re.split(r"(?m)^ *([a-z][a-z ]*?) *$", re.sub(r"(?m)^ *[#\[].*", "", text))
     blocks = {name: body.split() for name, body in zip(parts[1::2], parts[2::2], strict=True)}
@@ -40,7 +40,7 @@ def from_ost(text: str) -> dict[str, Any] | None:
     return size | {key: blocks[name] for name, key in OST_KEYS.items() if name in blocks}
 
 
-def with_ros_names(fields: dict[str, Any]) -> dict[str, Any]:
+def with_ros_names(fields: dict[str, Any]) -> dict[str, object]:
     """A CameraInfo's fields from those of Kalibr or Open3D. Any others are left as they are."""
     try:
         if "cam0" in fields:
@@ -54,7 +54,7 @@ def with_ros_names(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _from_kalibr(camera: dict[str, Any]) -> dict[str, Any]:
+def _from_kalibr(camera: dict[str, Any]) -> dict[str, object]:
     (fx, fy, cx, cy), (width, height) = camera["intrinsics"], camera["resolution"]
     model = camera["distortion_model"]
     return {

@@ -51,15 +51,12 @@ def ground_mapper(
 ) -> Mapper:
     """For `counts` [2] cells along x and y from `corner` [2] in m. Raises InputError if unseen."""
     band, (width, height) = DEPTH_BAND * float(pose.position[2]), pitch * counts
-    # Copies go unchecked, as they must: nothing is sprayed on this ground.
-    camera = cell.camera.model_copy(update={"height_range": (-band, band)})
-    grid = cell.surface.model_copy(
-        update={"width": width, "height": height, "resolution": pitch, "openings": ()}
+    ground = cell.unchecked(
+        surface={"width": width, "height": height, "resolution": pitch, "openings": ()},
+        camera={"height_range": (-band, band)},
     )
     shifted = CameraPose(pose.position - np.append(corner, 0), pose.rotation)
-    return make_mapper(
-        cell.model_copy(update={"surface": grid, "camera": camera}), cameras, shifted
-    )
+    return make_mapper(ground, cameras, shifted)
 
 
 def strips_in_view(

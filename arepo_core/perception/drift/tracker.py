@@ -17,7 +17,7 @@ from arepo_core.workcell import Workcell
 LEARNING_FRAMES, MIN_LOOKS = 8, 4  # a cell must be seen in this many of those frames
 LATEST_LOOKS = 3  # enough to outvote a puff
 MEMORY = 20.0  # s for which a cell's last measurement counts
-PATIENCE = 5.0  # s without a fit before that is reported
+PATIENCE = 5.0  # s without a fit before that is reported, and between looks for a knock
 MAX_SLOPE = 0.1  # on steeper ground, a turn of the camera reads as a change of height
 SLACK = 0.1  # share of the surface's tolerance that is too small to matter
 

@@ -13,6 +13,7 @@ WINDOW = 2  # tiles a side in one correlation
 MARGIN = 5 * TILE  # px of the whole image around the walks
 MIN_SCORE = 0.3  # low, because the alignment that follows judges each match again
 MAX_RIVAL = 0.9  # a second peak with this share of the best one's score makes it ambiguous
+PEAK_WIDTH = 1.5  # px of the half-size image; a high score farther from the best is a rival
 NEAREST = 0.1  # share of the depth of a walk's start, at which it ends short of the camera
 
 
@@ -65,7 +66,7 @@ class HeightSweep:
         scores = (below + (above - below) * (shift - layer)) * inside  # [patches, steps]
         step = scores.argmax(1)
         best = np.arange(len(scores)), step
-        rivals = np.abs(shift - shift[best][:, None]) > 1.5
+        rivals = np.abs(shift - shift[best][:, None]) > PEAK_WIDTH
         rivals[:, 1:] &= scores[:, 1:] >= scores[:, :-1]
         rivals[:, :-1] &= scores[:, :-1] >= scores[:, 1:]
         found = (scores[best] > MIN_SCORE) & ((scores * rivals).max(1) < MAX_RIVAL * scores[best])
