@@ -38,7 +38,7 @@ def demo(
     from arepo_report.folder import begin_report
     from arepo_report.page import write_report
     from arepo_report.words import cautions, figure, waste_note
-    from arepo_ros.bags.recorder_graph import with_recorder
+    from arepo_ros.bags.graphs import with_recorder
     from arepo_ros.bags.review import review_bag
     from arepo_ros.launching.demo import run_demo
     from arepo_ros.launching.simulated_graphs import demo_graph

@@ -21,7 +21,7 @@ def run(
         record_images: Also record the camera's images.
         dry_run: Take the nozzle along the job's path, and never open the valve.
     """
-    from arepo_ros.bags.recorder_graph import with_recorder
+    from arepo_ros.bags.graphs import with_recorder
     from arepo_ros.launching.graph import real_graph
     from arepo_ros.launching.launcher import run_until_stopped
 

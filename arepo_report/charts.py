@@ -11,7 +11,7 @@ WIDTH, HEIGHT = 600, 100  # of a chart's own coordinates
 
 
 @dataclass(frozen=True)
-class Chart:
+class LineChart:
     title: str
     top: float  # the value at its upper edge; the lower is zero
     lines: list[str]  # each the `points` of an SVG polyline
@@ -22,13 +22,15 @@ def time_span(job: JobRecord) -> float:
     return max(job.snapshots[-1].time, *(time for time, _ in job.faults), 1e-3)
 
 
-def charts(job: JobRecord) -> list[Chart]:
+def charts(job: JobRecord) -> list[LineChart]:
     timeline, span = job.timeline, time_span(job)
 
-    def chart(title: str, values: NDArray, least_top: float) -> Chart:
+    def chart(title: str, values: NDArray, least_top: float) -> LineChart:
         """`values` is [decisions, lines]."""
         top = float(np.nanmax(values, initial=least_top))
-        return Chart(title, top, [_points(timeline.time / span, line / top) for line in values.T])
+        return LineChart(
+            title, top, [_points(timeline.time / span, line / top) for line in values.T]
+        )
 
     found = [chart("Flow that lands, L/s", 1e3 * timeline.flow[:, None], 1e-9)]
     if timeline.weights.size:

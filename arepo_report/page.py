@@ -13,11 +13,11 @@ from arepo_core.policy.model import replace_file
 from arepo_report import charts, exports, words
 from arepo_report.figures import BASES, FIGURES, SPOT_KEYS, as_built
 from arepo_report.folder import PAGE
-from arepo_report.frames import choose_moments, draw_as_built, draw_frames
+from arepo_report.pictures import choose_moments, draw_as_built, draw_frames
 from arepo_report.record import JobRecord
 
-FRAMES = 48
-FRAME_MS, LAST_FRAME_MS = 160, 2500
+FRAMES = 48  # each is embedded in the page, which should stay small enough to mail
+FRAME_MS, LAST_FRAME_MS = 160, 2500  # the finished surface stays long enough to look at
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True

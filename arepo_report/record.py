@@ -10,7 +10,7 @@ from arepo_core.workcell import Workcell
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueSurface:
     """What only a simulated cell knows."""
 
     surface: NDArray
@@ -20,6 +20,8 @@ class Truth:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One moment of the job, for a frame of the animation."""
+
     time: float
     seen: NDArray
     estimate: NDArray
@@ -46,7 +48,7 @@ class Timeline:
         return self.weights[index : index + 1].ravel()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Account:
     """What a recording says of its job, apart from what the camera shows."""
 
@@ -73,13 +75,15 @@ class Usage:
 
 @dataclass(frozen=True)
 class JobRecord:
+    """All that a report needs of one job."""
+
     cell: Workcell
     snapshots: Sequence[Snapshot]  # the last is the finished surface
     timeline: Timeline
     path: NDArray  # [points, 2] m, with a row of NaN wherever the valve shut
     substrate: NDArray  # as the estimator took it, with its gaps filled
     inspection: Inspection  # of the frames since the last material landed
-    truth: Truth | None
+    truth: TrueSurface | None
     duration: float  # s from the valve's first opening to its last shutting
     usage: Usage
     hidden: float  # share of the cells that a frame did not show while spraying

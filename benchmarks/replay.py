@@ -16,7 +16,7 @@ import tyro
 from arepo_core import Workcell
 from arepo_core.storage.user_files import shipped
 from arepo_ros import topics
-from arepo_ros.bags.contents import PREFIX, RECORDING
+from arepo_ros.bags.bag_format import PREFIX, RECORDING
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.simulated import write_simulated_bag
 from arepo_ros.bags.writer import BagWriter
@@ -39,7 +39,7 @@ print(json.dumps([loaded, time.process_time(), int(peak) / 1e3, json.loads(outpu
 def measure(name: str, path: Path, runs: int) -> str:
     """By processor time, the best of `runs`."""
     with Bag(path) as bag:
-        times = [entry.received for entry in bag.entries(bag.streams)]
+        times = [entry.received for entry in bag.entries(bag.topics)]
     length = 1e-9 * (max(times) - min(times))
     command = [sys.executable, "-c", MEASURE, str(path)]
     outcomes = [json.loads(subprocess.check_output(command)) for _ in range(runs)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
-from arepo_ros.bags.recorder_graph import with_recorder
+from arepo_ros.bags.graphs import with_recorder
 from arepo_ros.launching.graph import Graph, real_graph
 from arepo_ros.launching.launch_actions import describe, is_on, optional_path, switch
 

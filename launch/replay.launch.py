@@ -5,7 +5,7 @@ from pathlib import Path
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument as Argument
 
-from arepo_ros.bags.player_graph import replay_graph
+from arepo_ros.bags.graphs import replay_graph
 from arepo_ros.launching.graph import Graph
 from arepo_ros.launching.launch_actions import describe, optional_path
 

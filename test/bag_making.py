@@ -1,17 +1,15 @@
 """Bags for the tests: a simulated job, and the same as other people would have recorded it."""
 
 import json
-from functools import cache
 
 from plant import WORKCELL
 from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from arepo_cli.main import main
-from arepo_ros.bags.definitions import typestore
+from arepo_ros.bags.reader import typestore
 
 OURS = "/recorded/arepo_sim/"
-STORE = cache(typestore)
 
 
 def write_workcell(folder, text=WORKCELL):
@@ -20,7 +18,7 @@ def write_workcell(folder, text=WORKCELL):
 
 
 def make(kind, *fields, **named):
-    return STORE().types[kind.replace("/", "/msg/")](*fields, **named)
+    return typestore().types[kind.replace("/", "/msg/")](*fields, **named)
 
 
 def messages_of(bag):
@@ -44,8 +42,8 @@ def write_bag(
             kind = message.__msgtype__
             if topic not in links:
                 name = topic if topic.startswith("/") else f"{namespace}{topic}"
-                links[topic] = writer.add_connection(name, kind, typestore=STORE())
-            writer.write(links[topic], time, STORE().serialize_cdr(message, kind))
+                links[topic] = writer.add_connection(name, kind, typestore=typestore())
+            writer.write(links[topic], time, typestore().serialize_cdr(message, kind))
     return folder
 
 

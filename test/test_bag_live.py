@@ -3,6 +3,7 @@
 import resource
 import runpy
 import sys
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +12,18 @@ import psutil
 import pytest
 from arepo.msg import Status, SurfaceEstimate
 from bag_making import messages_of, refusal, replay, write_bag, write_workcell
+from mcap.reader import SeekingReader
 from painting import Painting
 from plant import AREPO, WORKCELL, Peer, Plant, node_process, ros, running
 from sensor_msgs.msg import Image
+from std_msgs.msg import Bool
 
 from arepo_core import Workcell
-from arepo_ros.bags.player_graph import replay_graph
+from arepo_ros.bags.graphs import replay_graph, with_recorder
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.simulated import write_simulated_bag
-from arepo_ros.launching.launcher import Launcher
+from arepo_ros.launching.graph import real_graph
+from arepo_ros.launching.launcher import Launcher, command_line
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -53,7 +57,8 @@ def test_a_job_is_recorded_and_outlives_a_full_disk_and_a_killed_recorder(capsys
         assert recorder.status() != psutil.STATUS_ZOMBIE
         recorder.kill()
 
-        heard = {topic.removeprefix("/recorded/arepo/") for topic, _, _ in messages_of(bag)}
+        with Bag(bag / "job_0.mcap") as cut:
+            heard = {topic.removeprefix("/recorded/arepo/") for topic in cut.topics}
         assert heard >= {"recording", "heightmap", "nozzle/pose", "agent_2/proposal", "decision"}
         result = replay(capsys, bag / "job_0.mcap")
         assert result["mean_thickness_mm"] > 2
@@ -67,8 +72,44 @@ def test_a_job_is_recorded_and_outlives_a_full_disk_and_a_killed_recorder(capsys
         before = count_of(bag, "nozzle/pose")
         plant.wait_for(lambda: plant.wait(0.3) or count_of(bag, "nozzle/pose") > before)
         assert launcher.poll() is None
-    assert sorted(file.name for file in bag.glob("*.mcap")) == ["job_0.mcap", "job_1.mcap"]
+    assert len(list(bag.glob("*.mcap"))) > 1
+    assert len(messages_of(bag)) >= before  # other readers open it, so every file is whole
     assert "never overwrites" in refusal(capsys, *command[len(AREPO) :])
+
+
+def test_a_kill_costs_a_second_at_most_and_the_next_recorder_indexes_the_file(tmp_path):
+    bag, sent = tmp_path / "bag", []
+    graph = with_recorder(real_graph(write_workcell(tmp_path)), bag)
+    command = command_line(graph, graph.nodes[0], "error")
+    with ros():
+        peer = Peer(graph.namespace)
+        publisher = peer.create_publisher(Bool, "nozzle/valve", 500)
+
+        def send():
+            publisher.publish(Bool())
+            sent.append(time.time())
+
+        peer.create_timer(0.02, send)
+        with running(command) as recorder:
+            peer.wait_for(lambda: peer.wait(0.3) or count_of(bag, "nozzle/valve") > 50)
+            peer.wait(1.1)
+            recorder.kill()
+            killed_at = time.time()
+        with Bag(bag) as opened:
+            kept = [1e-9 * it.sent for it in opened.entries({"/recorded/arepo/nozzle/valve"})]
+            assert opened.warnings == []
+        assert len(kept) >= sum(kept[0] < at < killed_at - 1.0 for at in sent)
+
+        with running(command):
+            peer.wait_for(lambda: peer.wait(0.3) or count_of(bag, "nozzle/valve") > len(kept))
+    counts = []
+    for name in ("job_0.mcap", "job_1.mcap"):
+        with (bag / name).open("rb") as file:
+            reader = SeekingReader(file, validate_crcs=True)
+            assert reader.get_summary().chunk_indexes
+            counts.append(len(list(reader.iter_messages("/recorded/arepo/nozzle/valve"))))
+    assert counts[0] == len(kept)
+    assert counts[1] > 0
 
 
 def test_a_played_bag_reaches_the_monitor_and_no_arm(tmp_path):

@@ -14,9 +14,9 @@ from arepo_core.job.inspection import Judgement, Verdict
 from arepo_core.steering.clocked import Belief
 from arepo_core.storage.user_files import shipped
 from arepo_report.figures import assess
-from arepo_report.log import JobLog
+from arepo_report.job_log import JobLog
 from arepo_report.page import write_report
-from arepo_report.record import Account, Truth
+from arepo_report.record import Account, TrueSurface
 from arepo_report.words import cautions
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
@@ -135,7 +135,7 @@ def test_a_recorded_verdict_yields_only_to_frames_that_are_clearly_against_it():
 
 def test_the_truth_is_shown_beside_the_verdict_and_never_gives_it():
     log = sprayed(EVEN, [EVEN] * 4)
-    log.note_truth(102.0, Truth(EVEN - 0.02, FLAT, 0.16))
+    log.note_truth(102.0, TrueSurface(EVEN - 0.02, FLAT, 0.16))
     result = assess(log.record(FINISHED))
     assert (result["verdict"], result["truth"]["verdict"]) == ("accepted", "rejected")
     assert "truth would be rejected" in cautions(result)[0]
@@ -154,7 +154,7 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
 
 
 def test_a_long_path_thins_out_and_is_followed_to_its_end(monkeypatch):
-    monkeypatch.setattr("arepo_report.log.MAX_PATH_POINTS", 20)
+    monkeypatch.setattr("arepo_report.job_log.MAX_PATH_POINTS", 20)
     path = sprayed(EVEN, seconds=200).record(FINISHED).path[:-1]
     steps = np.diff(path[:, 1])
     assert steps[0] < 0.05 < steps.max() < 0.12

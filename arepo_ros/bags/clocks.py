@@ -15,7 +15,7 @@ from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.storage import Entry
 from arepo_ros.conversions import messages
 
-SAMPLE_INTERVAL = 0.1  # s
+SAMPLE_INTERVAL = 0.1  # s; often enough to follow a simulator that halts
 USUAL = 5, 95  # percentiles of the delays; the others are hiccups
 MAX_DELAY = 0.5  # s from a stamp to its arrival, on one clock
 MAX_WANDER = 0.1  # s by which that delay varies
@@ -29,8 +29,9 @@ def arrival(entry: Entry) -> float:
 
 
 class Clocks:
-    """The stamps on the topic `reference` are the job's time. `camera` is a topic of frames.
+    """Converts the time at which the recorder got a message into the job's time.
 
+    The stamps on the topic `reference` are the job's time. `camera` is a topic of frames.
     `camera_lag` is by how many s the camera's own clock is behind, or None if it shares the job's.
     """
 

@@ -1,47 +1,45 @@
-"""What happened in a job, as plain values. `time` is in s, on the clock of the stamps."""
+"""What happened in a recorded job, as plain values."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
+from arepo.msg import Decision, Intake
 from numpy.typing import NDArray
 
+from arepo_core.arrays import Vector
 from arepo_core.job.states import State
-from arepo_report.record import Truth
+from arepo_report.record import TrueSurface
 
 
-@dataclass(slots=True)
+@dataclass
 class Event:
-    time: float
+    time: float  # s at which it arrived, on the clock of the stamps
 
 
-Reader = Callable[[float, Any], Event | None]  # of a decoded message, and its time
-
-
-@dataclass(slots=True)
-class Pose(Event):
+@dataclass
+class PoseEvent(Event):
     stamp: float
-    position: NDArray  # [3] m in work_surface
+    position: Vector  # [3] m in work_surface
 
 
-@dataclass(slots=True)
-class Frame(Event):
+@dataclass
+class FrameEvent(Event):
     stamp: float
-    heights: NDArray  # [rows, columns] m, NaN where unseen
+    heights: NDArray[np.float32]  # [rows, columns] m, NaN where unseen
 
 
-@dataclass(slots=True)
-class Flow(Event):
+@dataclass
+class FlowEvent(Event):
     flow: float  # m^3/s
 
 
-@dataclass(slots=True)
-class Valve(Event):
+@dataclass
+class ValveEvent(Event):
     is_open: bool
 
 
-@dataclass(slots=True)
-class Status(Event):
+@dataclass
+class StatusEvent(Event):
     stamp: float
     state: State
     started: float
@@ -53,20 +51,20 @@ class Status(Event):
     arm_speed: float = 1.0
 
 
-@dataclass(slots=True)
-class Reveal(Event):
-    truth: Truth
+@dataclass
+class TruthEvent(Event):
+    truth: TrueSurface
 
 
-@dataclass(slots=True)
-class Taken(Event):
-    """The estimator's own account of the belief with this time."""
+@dataclass
+class IntakeEvent(Event):
+    """The estimator's own account of what it took in for the belief with this time."""
 
-    intake: Any
+    intake: Intake
 
 
-@dataclass(slots=True)
-class Tick(Event):
+@dataclass
+class TickEvent(Event):
     """The time of a belief, with the decision that was recorded for it."""
 
-    decision: Any = None
+    decision: Decision | None = None

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from arepo.msg import Intake
@@ -21,11 +20,20 @@ from arepo_ros.conversions import messages
 
 
 class JournalledSession(Session):
-    """Call `intake` after every `update`, and publish what it returns."""
+    """A Session that notes every call, so that a replay can make the same ones.
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self._calls: list[list[Any]] = []
+    Call `intake` after every `update`, and publish what it returns.
+    """
+
+    def __init__(
+        self,
+        cell: Workcell,
+        method: str,
+        dry_run: bool = False,
+        unfinished: UnfinishedLayer | None = None,
+    ) -> None:
+        super().__init__(cell, method, dry_run, unfinished)
+        self._calls: list[list[object]] = []
         self._number, self._inherited = 0, self.unfinished
         self._scanned: NDArray | None = None
 
@@ -98,21 +106,16 @@ def repeat_calls(
     scan: NDArray | None,
 ) -> Belief | None:
     """Make on `session` the calls that the estimator made on its own, and return the belief."""
-    belief = None
-    for call in _parse(intake.calls):
+    try:
+        belief, calls = None, list(json.loads(intake.calls))
+    except (ValueError, TypeError, RecursionError):
+        raise InputError("the estimator's intake is damaged") from None
+    for call in calls:
         match call:
             case ["pose", float(now), float(stamp), float(x), float(y), float(z)]:
                 session.hear_pose(now, stamp, np.array([x, y, z]))
-            case [
-                "status",
-                float(at),
-                str(state),
-                float(began),
-                bool(is_open),
-                float(s),
-                bool(off),
-            ]:
-                session.hear_status(at, read_state(state), began, is_open, s, off)
+            case ["status", float(t), str(state), float(t0), bool(on), float(speed), bool(off)]:
+                session.hear_status(t, read_state(state), t0, on, speed, off)
             # These two are of format 1.
             case ["pose", float(now), float(stamp), float(x), float(y)]:
                 session.hear_pose(now, stamp, np.array([x, y, session.cell.nozzle.standoff]))
@@ -139,10 +142,3 @@ def read_state(name: str) -> State:
         return State(name)
     except ValueError:
         raise InputError(f"the job's state {name!r:.40} is unknown") from None
-
-
-def _parse(calls: str) -> list[Any]:
-    try:
-        return list(json.loads(calls))
-    except (ValueError, TypeError, RecursionError):
-        raise InputError("the estimator's intake is damaged") from None

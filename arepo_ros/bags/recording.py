@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from arepo import msg
 from pydantic import ValidationError
 
 from arepo_core.errors import InputError, describe
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
-from arepo_ros.bags.contents import FORMAT, INTAKE, PREFIX, RECORDING, TF, TF_STATIC
-from arepo_ros.bags.model_hash import model_hash
+from arepo_ros.bags.bag_format import FORMAT, INTAKE, PREFIX, RECORDING, TF, TF_STATIC, model_hash
 from arepo_ros.bags.reader import Bag
+from arepo_ros.connections.camera_feed import STREAMS, camera_streams
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.topics import Topic, type_name
 
@@ -30,8 +30,9 @@ IMAGE_TYPES = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 
 
 class Recording:
-    """`remaps` are OURS:=THEIRS. A `workcell` file takes the place of the bag's own.
+    """Finds in a bag what a replay needs, or refuses the bag with the reason.
 
+    `remaps` are OURS:=THEIRS. A `workcell` file takes the place of the bag's own.
     `names` gives the bag's name for each of our topics that it holds. `images` gives those of the
     camera's image and camera_info, for each side, if it holds them all.
     """
@@ -39,30 +40,25 @@ class Recording:
     def __init__(self, bag: Bag, workcell: Path | None = None, remaps: Sequence[str] = ()) -> None:
         self.bag, self._remaps = bag, dict[Topic, str]()
         # A topic answers to its name in the bag, and to the one that it had while it was live.
-        self._stored = {name.removeprefix(PREFIX): name for name in bag.streams}
+        self._stored = {name.removeprefix(PREFIX): name for name in bag.topics}
         for topic, theirs in map(_parse_remap, remaps):
-            self._remaps[topic] = theirs if theirs in bag.streams else self._stored.get(theirs, "")
+            self._remaps[topic] = theirs if theirs in bag.topics else self._stored.get(theirs, "")
             if not self._remaps[topic]:
                 raise self.refusal(f"it has no topic {theirs}")
         self.names = {t: name for t in (*INPUTS, *OUTPUTS) if (name := self._find(t, t.name))}
         if topics.POSE not in self.names:
             raise self._lacks([topics.POSE.name])
         self._notes = self._read_notes()
+        self.method: str | None = self._notes and self._notes.method
+        # Empty for a method without agents, and None if the bag does not say.
+        self.model_hash: str | None = self._notes and self._notes.model_hash
+        self.dry_run = bool(self._notes and self._notes.dry_run)
         self.own_cell = workcell is None
         self.cell = Workcell.load(workcell) if workcell else self._recorded_cell()
         self.images: list[tuple[str, str]] = []
         lacking = self._find_images()
         if topics.HEIGHTMAP not in self.names and not self.images:
             raise self._lacks([topics.HEIGHTMAP.name], lacking)
-
-    @property
-    def method(self) -> str | None:
-        return self._notes.method if self._notes else None
-
-    @property
-    def model_hash(self) -> str | None:
-        """Empty for a method without agents, and None if the bag does not say."""
-        return self._notes.model_hash if self._notes else None
 
     @property
     def same_goal(self) -> bool:
@@ -75,11 +71,7 @@ class Recording:
     @property
     def as_checked(self) -> bool:
         """Whether today's checks of a job were made, and on this workcell. Format 1 had none."""
-        return self.own_cell and self._notes.format > 1
-
-    @property
-    def dry_run(self) -> bool:
-        return bool(self._notes and self._notes.dry_run)
+        return bool(self.own_cell and self._notes and self._notes.format > 1)
 
     def find_model(self) -> tuple[bool, Path | None]:
         """Whether the recorded model is at hand, and its folder: None for the shipped one."""
@@ -103,16 +95,16 @@ class Recording:
 
     def _find(self, topic: Topic, name: str) -> str | None:
         """A relative `name` may lie in any namespace."""
-        kind, streams = type_name(topic.type), self.bag.streams
+        kind = type_name(topic.type)
         accepted = IMAGE_TYPES if topic in CAMERA and kind in IMAGE_TYPES else (kind,)
         if remapped := self._remaps.get(topic):
-            if streams[remapped].type not in accepted:
+            if self.bag.topics[remapped].name not in accepted:
                 raise self.refusal(f"{topic.name} must be a {kind}, and {remapped} is not")
             return remapped
         found = [
             full
-            for full, stream in streams.items()
-            if stream.type in accepted
+            for full, its_type in self.bag.topics.items()
+            if its_type.name in accepted
             and (name in (full, full.removeprefix(PREFIX)) or full.endswith(f"/{name}"))
         ]
         if (ours := self._stored.get(f"{REAL_NAMESPACE}/{name}")) in found:
@@ -123,14 +115,9 @@ class Recording:
 
     def _find_images(self) -> list[str]:
         """Returns which of the camera's topics are missing."""
-        pictures = {name for name, stream in self.bag.streams.items() if stream.type in IMAGE_TYPES}
+        pictures = {name for name, kind in self.bag.topics.items() if kind.name in IMAGE_TYPES}
         if topics.HEIGHTMAP in self.names and pictures == {self.names[topics.HEIGHTMAP]}:
             return []
-        from arepo_ros.connections.camera_feed import (  # perception is slow to import
-            STREAMS,
-            camera_streams,
-        )
-
         chosen = {
             key: self._remaps[topic] for topic, key in CAMERA.items() if topic in self._remaps
         }
@@ -146,13 +133,14 @@ class Recording:
             self._find(topic, name) or self._find(topic, topic.name) or ""
             for topic, name in zip(ours, theirs, strict=True)
         ]
-        if all(found):
+        lacking = [topic.name for topic, name in zip(ours, found, strict=True) if not name]
+        if not lacking:
             self.images = list(zip(found[::2], found[1::2], strict=True))
         elif chosen:
-            raise self._lacks([t.name for t, name in zip(ours, found, strict=True) if not name])
-        return [topic.name for topic, name in zip(ours, found, strict=True) if not name]
+            raise self._lacks(lacking)
+        return lacking
 
-    def _read_notes(self) -> Any:
+    def _read_notes(self) -> msg.Recording | None:
         if RECORDING not in self.names:
             return None
         entry = next(self.bag.entries({self.names[RECORDING]}), None)

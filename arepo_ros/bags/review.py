@@ -11,14 +11,16 @@ from arepo_core.policy.model import Model, choose
 from arepo_core.workcell import Workcell
 from arepo_report.figures import assess
 from arepo_report.record import JobRecord
-from arepo_ros.bags.model_hash import model_hash
+from arepo_ros.bags.bag_format import model_hash
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
-from arepo_ros.bags.replay import Replay
+from arepo_ros.bags.replay import JobReplay
 
 
 @dataclass(frozen=True)
 class Review:
+    """One replayed job, with its figures."""
+
     job: JobRecord
     result: dict[str, Any]  # what the report says, fit for JSON
     is_only: bool  # of its bag
@@ -71,7 +73,7 @@ def review_bag(
             )
         if recording.dry_run:
             bag.warn("this was a dry run: the estimate shows material that was only imagined")
-        replay = Replay(recording, method, replayed, is_recorded)
+        replay = JobReplay(recording, method, replayed, is_recorded)
 
         def review(job: JobRecord, number: int, is_only: bool) -> Review:
             result = assess(job) | {
@@ -82,7 +84,7 @@ def review_bag(
                 "recorded_model_hash": recording.model_hash,
                 "other_model": not is_recorded and bool(model or recording.method),
                 "exact_order": replay.exact_order,
-                "frames_from_images": replay.decoder.mapped,
+                "frames_from_images": replay.decoder.camera.mapped,
                 "simulation": None,
                 "warnings": list(bag.warnings),
             }
@@ -99,6 +101,5 @@ def review_bag(
                 yield review(last, count - 1, False)
             last = job
         if last is None:
-            reasons = "; ".join(["no job was sprayed in it", *bag.warnings])
-            raise InputError(f"cannot replay {path}: {reasons}")
+            raise bag.unusable("no job was sprayed in it")
         yield review(last, count, count == 1)

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +19,9 @@ from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import choose
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
-from arepo_ros.bags import contents
+from arepo_ros.bags import bag_format
+from arepo_ros.bags.bag_format import model_hash
 from arepo_ros.bags.journal import JournalledSession
-from arepo_ros.bags.model_hash import model_hash
 from arepo_ros.bags.writer import BagWriter
 from arepo_ros.connections.camera_feed import CameraFeed, with_simulated_camera
 from arepo_ros.conversions import images, messages
@@ -35,7 +34,7 @@ from arepo_sim.simulator import Simulator
 EPOCH = 1_700_000_000.0  # s; the time of the first message
 POSE_INTERVAL, STATUS_INTERVAL = 0.02, 0.1  # s, about
 SCAN_PERIODS = 12  # of clear air, before the job
-DONE_PERIODS = 2
+DONE_PERIODS = 2  # after the verdict, so that a status carries it
 
 
 def write_simulated_bag(
@@ -54,6 +53,8 @@ def write_simulated_bag(
 
 
 class SimulatedJob:
+    """Plays the part of every node for one job, on a made-up clock, and records what they say."""
+
     def __init__(self, folder: Path, cell: Workcell, scenario: str, seed: int) -> None:
         method, model = choose(cell, None, None)
         self.cell, self.now = cell, EPOCH
@@ -67,15 +68,15 @@ class SimulatedJob:
         self.reported = State.IDLE, self.now
         self.periods = self.periods_done = 0
         cameras = [topic for side in self.feed.streams for topic in side]
-        written = [contents.RECORDING, *contents.recorded_topics(0), *cameras]
+        written = [bag_format.RECORDING, *bag_format.recorded_topics(0), *cameras]
         self.writer = BagWriter(folder, {self._name(topic): topic for topic in written}, "")
         notes = msg.Recording(
-            format=contents.FORMAT,
+            format=bag_format.FORMAT,
             workcell=cell.model_dump_json(),
             method=method.name,
             model_hash=model_hash(None),
         )
-        self._write(contents.RECORDING, notes)
+        self._write(bag_format.RECORDING, notes)
 
     def run_period(self) -> None:
         steps = max(round(self.cell.control.period / POSE_INTERVAL), 1)
@@ -132,7 +133,7 @@ class SimulatedJob:
         )
         self._write(topics.TRUTH, truth)
 
-    def _photograph(self, renderer: Renderer, surface: NDArray, dust: Dust | None) -> Any:
+    def _photograph(self, renderer: Renderer, surface: NDArray, dust: Dust | None) -> NDArray:
         header, scene = messages.to_header(self.now, "camera"), (surface, self._xy, dust)
         stereo = len(self.feed.streams) == 2
         pictures: list[NDArray] = [*renderer.stereo(*scene)] if stereo else [renderer.depth(*scene)]
@@ -143,6 +144,7 @@ class SimulatedJob:
             self._write(image_topic, image)
             self.feed.add_info(side, info)
             heights = self.feed.add_image(side, image, self.now)
+        assert heights is not None  # the last image completes its pair
         return heights
 
     def _decide(self) -> None:
@@ -150,7 +152,7 @@ class SimulatedJob:
         self.session.prepare(self.now)
         belief, outlook = self.session.update(self.now)
         header, self.outlook = messages.to_header(self.now), outlook
-        self._write(contents.INTAKE, self.session.intake(header))
+        self._write(bag_format.INTAKE, self.session.intake(header))
         self.periods += 1
         if belief is None:
             return
@@ -187,6 +189,6 @@ class SimulatedJob:
     def _name(self, topic: Topic) -> str:
         return topic.name if topic.name.startswith("/") else f"{SIM_NAMESPACE}/{topic.name}"
 
-    def _write(self, topic: Topic, message: Any) -> None:
+    def _write(self, topic: Topic, message: object) -> None:
         time = round(1e9 * self.now)
         self.writer.add(self._name(topic), serialize_message(message), time, time)

@@ -16,7 +16,7 @@ from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
-from arepo_ros.bags.contents import INTAKE
+from arepo_ros.bags.bag_format import INTAKE
 from arepo_ros.bags.journal import JournalledSession
 from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.connections.poses import PoseReader

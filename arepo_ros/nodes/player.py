@@ -14,19 +14,21 @@ from arepo_core.errors import InputError
 from arepo_core.job.states import State
 from arepo_ros import topics
 from arepo_ros.bags import events
-from arepo_ros.bags.decoding import Decoder
-from arepo_ros.bags.player_graph import REPLAY_NAMESPACE
+from arepo_ros.bags.decoding import EventDecoder
+from arepo_ros.bags.graphs import REPLAY_NAMESPACE
+from arepo_ros.bags.inferred_events import job_events
 from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
-from arepo_ros.bags.staging import job_events
 from arepo_ros.cell_node import CellNode
 from arepo_ros.conversions import images, messages
 
-INTERVAL = 0.01  # s
+INTERVAL = 0.01  # s by which a message may be played late
 ACTIVE = State.APPROACHING, State.SPRAYING, State.INSPECTING
 
 
 class PlayerNode(CellNode):
+    """Publishes a bag's inputs at their recorded pace, with stamps moved to the present."""
+
     def __init__(self) -> None:
         super().__init__("player")
         if not self.get_namespace().startswith(REPLAY_NAMESPACE):
@@ -34,7 +36,7 @@ class PlayerNode(CellNode):
         self.bag, workcell = Bag(Path(self.setting("bag", ""))), self.setting("bag_workcell", "")
         remaps = self.setting("remap", "").split()
         recording = Recording(self.bag, Path(workcell) if workcell else None, remaps)
-        self.events = job_events(recording, Decoder(recording))
+        self.events = job_events(recording, EventDecoder(recording))
         self.next = next(self.events, None)
         self.shift: float | None = None  # s from the bag's times to ours
         self.state = Status.IDLE
@@ -52,7 +54,7 @@ class PlayerNode(CellNode):
 
     def holds(self, event: events.Event, now: float) -> bool:
         """A real job waits at `start` until the estimator has planned it, and so must this one."""
-        if not isinstance(event, events.Status) or event.state not in ACTIVE:
+        if not isinstance(event, events.StatusEvent) or event.state not in ACTIVE:
             return False
         if event.started != self.start_in_bag:
             self.start_in_bag, self.started = event.started, now
@@ -91,17 +93,17 @@ class PlayerNode(CellNode):
 
     def publish(self, event: events.Event, shift: float) -> None:
         match event:
-            case events.Pose():
+            case events.PoseEvent():
                 pose = PoseStamped(header=messages.to_header(event.stamp + shift))
                 point = pose.pose.position
                 point.x, point.y, point.z = event.position.tolist()
                 self.pose_out.publish(pose)
-            case events.Frame():
+            case events.FrameEvent():
                 header = messages.to_header(event.stamp + shift)
                 self.heightmap_out.publish(images.to_image(event.heights, "32FC1", header))
-            case events.Flow():
+            case events.FlowEvent():
                 self.flow_out.publish(Float64(data=event.flow))
-            case events.Status():
+            case events.StatusEvent():
                 self.state = event.state.value
                 status = Status(
                     header=messages.to_header(event.stamp + shift),

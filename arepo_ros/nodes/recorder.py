@@ -12,15 +12,17 @@ from rclpy.serialization import serialize_message
 from arepo_core.errors import InputError
 from arepo_core.methods import method_named
 from arepo_ros import topics
-from arepo_ros.bags import contents
+from arepo_ros.bags import bag_format
+from arepo_ros.bags.rescue import index_cut_file
 from arepo_ros.bags.writer import BagWriter
 from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.topics import Topic
 
-COLLECT_INTERVAL, FLUSH_INTERVAL = 0.05, 0.25  # s
-WAITING_IMAGES = 16
+COLLECT_INTERVAL = 0.05  # s; well within what the subscriptions' queues hold
+FLUSH_INTERVAL = 0.25  # s of the recording that a kill can cost
+WAITING_IMAGES = 16  # fewer than of other messages, as they are large
 JUMP = 1.0  # s that the clock may go back before the bag takes a new file
-FROM_SENSORS = topics.POSE.name, topics.FLOW.name, contents.TF.name
+FROM_SENSORS = topics.POSE.name, topics.FLOW.name, bag_format.TF.name
 
 
 class Polled(MutuallyExclusiveCallbackGroup):
@@ -30,7 +32,7 @@ class Polled(MutuallyExclusiveCallbackGroup):
     has fallen behind would stay behind, and write its topics out of order.
     """
 
-    def can_execute(self, _entity: Any) -> bool:
+    def can_execute(self, _entity: object) -> bool:
         return False
 
 
@@ -39,21 +41,23 @@ def polled(_message: object) -> None:
 
 
 class RecorderNode(CellNode):
+    """Writes the graph's topics into a bag, without decoding them."""
+
     def __init__(self) -> None:
         super().__init__("recorder")
         self.polled = Polled()
         cameras = self.camera_topics() if self.setting("images", False) else []
         self.folder, self.recording = Path(self.setting("bag", "")), self.setting("recording", "")
         self.notes = Recording(
-            format=contents.FORMAT,
+            format=bag_format.FORMAT,
             workcell=self.cell.model_dump_json(),
             method=self.setting("method", "arepo"),
             model=self.setting("model", ""),
             model_hash=self.setting("model_hash", ""),
             dry_run=self.setting("dry_run", False),
         )
-        heard = [*contents.recorded_topics(method_named(self.notes.method).agents), *cameras]
-        self.topics = {self.resolve_topic_name(t.name): t for t in (*heard, contents.RECORDING)}
+        heard = [*bag_format.recorded_topics(method_named(self.notes.method).agents), *cameras]
+        self.topics = {self.resolve_topic_name(t.name): t for t in (*heard, bag_format.RECORDING)}
         self.writer: BagWriter | None = None
         self.sim_time = self.get_parameter("use_sim_time").value
         self.noted, self.problem = False, ""
@@ -113,17 +117,17 @@ class RecorderNode(CellNode):
             return  # sim time has not begun
         try:
             if self.writer and self.jumped_back():
-                self.writer.flush()
                 self.writer.close()
                 self.writer, self.noted = None, False
             self.writer = self.writer or BagWriter(self.folder, self.topics, self.recording)
             if not self.noted:
-                name = self.resolve_topic_name(contents.RECORDING.name)
+                name = self.resolve_topic_name(bag_format.RECORDING.name)
                 self.keep(name, serialize_message(self.notes), 0, 0)
             self.collect()
             self.writer.flush()
             self.noted, self.problem = True, ""
         except (OSError, InputError) as error:
+            self.writer, self.noted = None, False  # the bag goes on in a new file
             self.problem = f"not recording to {self.folder}: {getattr(error, 'strerror', error)}"
             self.complain(self.problem)
 
@@ -134,5 +138,12 @@ class RecorderNode(CellNode):
 
     def close(self) -> None:
         self.flush()
-        if self.writer:
+        if not self.writer:
+            return
+        try:
             self.writer.close()
+            # Not sooner, since it may take longer than messages can wait.
+            for path in self.folder.glob("job_*.mcap"):
+                index_cut_file(path)
+        except (OSError, ValueError) as error:
+            self.complain(f"a file in {self.folder} is left without its index: {error}")

@@ -1,10 +1,14 @@
-"""What we keep in a bag."""
+"""What our bags hold: the topics, and what names the format and the model."""
 
+import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 from arepo.msg import Intake, Recording
 from tf2_msgs.msg import TFMessage
 
+from arepo_core.policy.model import WEIGHTS
+from arepo_core.storage.user_files import shipped, user_path
 from arepo_ros import topics
 from arepo_ros.topics import Topic
 
@@ -28,3 +32,12 @@ def recorded_topics(agents: int) -> list[Topic]:
     return [
         replace(topic, depth=BACKLOG) for topic in (*inputs, *reasoning, *outputs, topics.TRUTH)
     ]
+
+
+def model_hash(folder: Path | None) -> str:
+    """Of the model in `folder`, or of the shipped one. Empty if there is none to read."""
+    path = (user_path(folder) if folder else shipped("models/arepo")) / WEIGHTS
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,19 +7,18 @@ from numpy.typing import NDArray
 
 from arepo_core.geometry.panel import Panel
 from arepo_core.job.inspection import MIN_SIGHTINGS
-from arepo_core.spray.deposit import deposit, profiles
+from arepo_core.spray.deposit import deposit
 from arepo_core.workcell import Workcell
 from arepo_report.record import Usage
 
-BATCH = 256  # strokes that are laid together
-MIN_SEEN = 0.7  # share of the cells
+MIN_SEEN = 0.7  # share of the cells, below which the rest could hide too much
 LEAST_METERED = 0.95  # of what landed; the rest is the doubt in the overspray
 MOST_METERED = 1.5  # of what the workcell's rebound explains; more may bounce off, but not so much
 LEAST_CAPTURE = 0.05  # share of a stroke on the surface, below which it tells little of the flow
 
 
-class Ledger:
-    """Sums the meter's readings, and works the volume out anew from the thickness along the path.
+class VolumeTally:
+    """Tells how much left the nozzle, from the meter and from the thickness along the path.
 
     It takes nothing from the estimator, which a wrong flow or a wrong meter misleads.
     """
@@ -28,7 +27,6 @@ class Ledger:
         self._cell, self._panel = cell, Panel(cell, np.zeros(1))
         self.reading: float | None = None  # m^3/s
         self._seconds = self._metered_seconds = self._metered = 0.0
-        self._strokes: list[tuple[float, float, float]] = []
         # What a flow of 1 m^3/s would leave, and the same with each stroke's overspray added.
         self._exposure, self._share = np.zeros((2, *cell.surface.shape))
         self._sightings = np.full((MIN_SIGHTINGS, *cell.surface.shape), -np.inf)
@@ -40,9 +38,10 @@ class Ledger:
             self._metered += seconds * self.reading
             self._metered_seconds += seconds
         if math.isfinite(sum(xy)):
-            self._strokes.append((*xy, seconds))
-        if len(self._strokes) == BATCH:
-            self._lay()
+            laid = deposit(self._panel, np.array([[xy]]), np.ones((1, 1)))[0]  # by 1 m^3
+            capture = (laid * self._panel.mask).sum() * self._panel.cell_area
+            self._exposure += seconds * laid
+            self._share += seconds * laid / max(capture, LEAST_CAPTURE)
 
     def see(self, heights: NDArray) -> None:
         """A frame [rows, columns] in m, so that what falls off later is known to have landed."""
@@ -68,7 +67,6 @@ class Ledger:
 
     def _mean_flow(self, heights: NDArray, substrate: NDArray, seen: NDArray) -> float:
         """m^3/s that stuck, on the surface or beside it."""
-        self._lay()
         thickness = heights - substrate
         # Dust and the arm can read as a height too, so no more than a usual layer counts as lost.
         earlier = np.minimum(self._highest - substrate, np.median(thickness[seen]))
@@ -77,11 +75,3 @@ class Ledger:
             return 0.0
         flows = np.where(fallen, earlier, thickness)[coated] / self._exposure[coated]
         return max(float(np.average(flows, weights=self._share[coated])), 0.0)
-
-    def _lay(self) -> None:
-        panel, strokes, self._strokes = self._panel, np.reshape(self._strokes, (1, -1, 3)), []
-        points, seconds = strokes[..., :2], strokes[..., 2]
-        along_y, along_x = profiles(panel, points, self._cell.spray.sigma)
-        capture = (along_y @ panel.mask * along_x).sum(-1) * panel.cell_area
-        self._exposure += deposit(panel, points, seconds)[0]
-        self._share += deposit(panel, points, seconds / capture.clip(min=LEAST_CAPTURE))[0]

@@ -8,8 +8,8 @@ from arepo_core.job.states import State
 from arepo_core.safety.site import without_arm
 
 
-class Follower(Session):
-    """It takes any surface, and a recording that begins after the job did."""
+class LenientSession(Session):
+    """A Session that takes any surface, and a recording that begins after the job did."""
 
     _heard = False
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -17,7 +16,7 @@ from arepo_report.figures import as_built, goal
 from arepo_report.record import JobRecord, Snapshot
 
 DPI = 96
-WIDTH, GAP, ABOVE, BELOW = 10.0, 0.2, 0.65, 0.65  # inches; the last two are around the maps
+WIDTH, LABELS = 10.0, 1.3  # inches: across a frame, and above and below its maps together
 DUST = "#d4d4d4"
 NOZZLE = "#ff5a1f"
 UNSEEN = "#555555"  # the middle of the scale of errors is as light as DUST
@@ -26,7 +25,7 @@ SOURCES = {"truth": "true", "scan": "scanned", "estimate": "estimated"}
 
 
 class Painter:
-    """Maps side by side. The axes are drawn once, and only the maps for every frame."""
+    """Draws a job's moments as maps side by side. It draws the axes once, which saves seconds."""
 
     def __init__(self, job: JobRecord) -> None:
         self.job = job
@@ -34,18 +33,11 @@ class Painter:
         self.goal = goal(job)
         surfaces = ["Camera", "Estimate", "True surface"][: 3 if job.truth else 2]
         titles = [*surfaces, "Estimate's uncertainty", "Error and path"]
-        side = (WIDTH - GAP) / len(titles) - GAP
-        height = BELOW + ABOVE + side * float(np.clip(surface.height / surface.width, 0.3, 2))
-        self.figure = figure = Figure((WIDTH, height), DPI)
+        aspect = float(np.clip(surface.height / surface.width, 0.3, 2))
+        size = WIDTH, LABELS + WIDTH / len(titles) * aspect
+        self.figure = figure = Figure(size, DPI, layout="constrained")
         self.canvas = FigureCanvasAgg(figure)
-
-        def place(column: int, columns: int, bottom: float, top: float) -> Axes:
-            left, width = GAP + column * (side + GAP), columns * (side + GAP) - GAP
-            return figure.add_axes(
-                (left / WIDTH, bottom / height, width / WIDTH, (top - bottom) / height)
-            )
-
-        axes = [place(column, 1, BELOW, height - ABOVE) for column in range(len(titles))]
+        axes = figure.subplots(1, len(titles))
         tolerance = 1e3 * surface.tolerance
         heights = "viridis", 1e3 * job.substrate.min(), 1e3 * self.goal.max() + tolerance
         scales = [heights] * len(surfaces)
@@ -66,13 +58,13 @@ class Painter:
             ax.set(xlim=(left, right), ylim=(bottom, top))
             ax.set_title(title, fontsize=10)
             ax.set_axis_off()
-        for column, columns, label in (
-            (0, len(surfaces), "height, mm (grey: hidden by dust or the arm)"),
-            (len(titles) - 2, 1, "standard deviation, mm"),
-            (len(titles) - 1, 1, f"{'true' if job.truth else 'estimate'} minus target, mm"),
+        for columns, label in (
+            (axes[:-2], "height, mm (grey: hidden by dust or the arm)"),
+            (axes[-2:-1], "standard deviation, mm"),
+            (axes[-1:], f"{'true' if job.truth else 'estimate'} minus target, mm"),
         ):
-            strip = place(column, columns, BELOW - 0.17, BELOW - 0.08)
-            bar = figure.colorbar(self.maps[column], strip, orientation="horizontal")
+            scale = columns[0].images[0]
+            bar = figure.colorbar(scale, ax=columns, location="bottom", aspect=20 * len(columns))
             bar.set_label(label, fontsize=9)
             bar.ax.tick_params(labelsize=8)
         self.path = axes[-1].plot([], [], color="black", linewidth=0.5, alpha=0.45)[0]
@@ -80,10 +72,10 @@ class Painter:
             ax.plot([], [], "o", color=NOZZLE, markeredgecolor="white", clip_on=False)[0]
             for ax in axes
         ]
-        self.caption = figure.text(0.5, 1 - 0.22 / height, "", ha="center", fontsize=10)
+        self.caption = figure.suptitle(" ", fontsize=10)
 
         self.changing = [*self.maps, self.path, *self.nozzles, self.caption]
-        for artist in self.changing:
+        for artist in (*self.maps, self.path, *self.nozzles):
             artist.set_visible(False)
         self.canvas.draw()
         self.background = self.canvas.copy_from_bbox(figure.bbox)

@@ -13,10 +13,10 @@ from arepo_core.job.inspection import REPLACED, WATCH_TIME, Inspection, Verdict
 from arepo_core.safety.site import without_arm
 from arepo_core.steering.clocked import Belief
 from arepo_core.workcell import Workcell
-from arepo_report.record import Account, JobRecord, Snapshot, Timeline, Truth, Usage
-from arepo_report.waste import Ledger
+from arepo_report.record import Account, JobRecord, Snapshot, Timeline, TrueSurface, Usage
+from arepo_report.volume import VolumeTally
 
-MAX_SNAPSHOTS, MAX_SNAPSHOT_CELLS = 128, 4_000_000
+MAX_SNAPSHOTS, MAX_SNAPSHOT_CELLS = 128, 4_000_000  # enough to animate, and some 60 MB at most
 PATH_STEP = 0.25  # sigmas between the points of the path, at first
 MAX_PATH_POINTS = 20_000  # at one step; then it doubles
 ESTIMATE_WINDOW = 5.0  # s after the valve has shut, for which beliefs still count
@@ -24,13 +24,11 @@ FAR_SHARE = 0.1  # of the cells; the plume is taken not to reach them
 
 
 class JobLog:
-    """Times are seconds on any one clock."""
+    """Is told what happens in a job, and makes a JobRecord of it. Times are s on any one clock."""
 
     def __init__(self, cell: Workcell) -> None:
         self.cell, self._mask = cell, cell.surface.mask
-        self._x, self._y = (
-            axis[self._mask] for axis in np.meshgrid(cell.surface.x, cell.surface.y)
-        )
+        self._centres = np.stack(np.meshgrid(cell.surface.x, cell.surface.y), -1)[self._mask]
         self.spraying = False
         self._began: float | None = None
         self._sprayed_until = 0.0
@@ -39,7 +37,7 @@ class JobLog:
         self._snapshots: list[Snapshot] = []
         self._latest: Snapshot | None = None
         self._count, self._stride = 0, 1
-        self._beliefs, self._decisions, self._agents = array("f"), array("f"), 0
+        self._timeline, self._agents = array("f"), 0  # a row for each decision
         self._xy, self._z = (math.nan, math.nan), cell.nozzle.standoff
         self._path: list[tuple[float, float]] = []
         self._unseen = np.full(cell.surface.shape, np.nan)
@@ -47,9 +45,9 @@ class JobLog:
         self._repeats, self._noisy = Repeats(), False
         self._inspect_from(math.inf)
         self._hidden = np.zeros(3)  # sums of the two shares, and the count of frames
-        self._ledger = Ledger(cell)
-        self._truth: Truth | None = None
-        self._newest_truth: Truth | None = None
+        self._tally = VolumeTally(cell)
+        self._truth: TrueSurface | None = None
+        self._newest_truth: TrueSurface | None = None
         self._faults: list[tuple[float, str]] = []
 
     @property
@@ -105,9 +103,9 @@ class JobLog:
         """`flow` is the meter's, in m^3/s."""
         if math.isfinite(flow):
             self._spray_until(time)
-            self._ledger.reading = flow
+            self._tally.reading = flow
 
-    def note_truth(self, time: float, truth: Truth) -> None:
+    def note_truth(self, time: float, truth: TrueSurface) -> None:
         self._newest_truth = truth
         if self._current(time):
             self._truth = truth
@@ -117,10 +115,10 @@ class JobLog:
         repeat = stamp == self._frame_stamp or (self._noisy and self._repeats.is_repeat(heights))
         self._frame_stamp, heights = stamp, self._surface_in(heights)
         if self.has_sprayed and self.watches(stamp):
-            self._ledger.see(heights)
+            self._tally.see(heights)
         if self.spraying:
             hidden = np.isnan(heights[self._mask])
-            distance = np.hypot(self._x - self._xy[0], self._y - self._xy[1])
+            distance = np.hypot(*(self._centres - self._xy).T)
             nearer = int((1 - FAR_SHARE) * len(distance))
             afar = np.argpartition(distance, nearer)[nearer:]
             self._hidden += hidden.mean(), hidden[afar].mean(), 1
@@ -132,12 +130,10 @@ class JobLog:
                 self._truth = self._newest_truth
 
     def note_decision(self, weights: NDArray, difference: float, latency: float) -> None:
-        """One for each belief that was noted with the valve open, in their order and at leisure.
-
-        `difference` is from the recorded decision, in m/s, or NaN.
-        """
-        self._agents = len(weights)
-        self._decisions.extend([difference, latency, *weights])
+        """On the last belief. `difference` is from the recorded decision, in m/s, or NaN."""
+        assert self._latest is not None
+        self._agents, last = len(weights), self._latest
+        self._timeline.extend([last.time, *self._xy, last.flow, difference, latency, *weights])
 
     def note_belief(self, time: float, belief: Belief) -> None:
         if self._began is None or self._substrate is None:
@@ -157,7 +153,6 @@ class JobLog:
         )
         if not self.spraying:
             return
-        self._beliefs.extend([elapsed, *self._xy, belief.flow])
         if self._count % self._stride == 0:
             self._snapshots.append(self._latest)
         self._count += 1
@@ -169,22 +164,15 @@ class JobLog:
         if self._latest is None or self._substrate is None:
             return None
         began = 0.0 if self._began is None else self._began
-        beliefs = np.array(self._beliefs, float).reshape(-1, 4)
-        decisions = np.array(self._decisions, float).reshape(-1, 2 + self._agents)
+        rows = np.array(self._timeline, float).reshape(-1, 6 + self._agents)
+        times, x, y, flow, difference, latency = rows.T[:6]
         hidden, hidden_afar = self._hidden[:2] / max(self._hidden[2], 1)
         first_scan = self._unseen if account.late else self._first_scan
         self._inspection.substrate = first_scan if self._buried is None else self._buried
         return JobRecord(
             cell=self.cell,
             snapshots=[*self._snapshots, self._latest],
-            timeline=Timeline(
-                time=beliefs[:, 0],
-                position=beliefs[:, 1:3],
-                flow=beliefs[:, 3],
-                difference=decisions[:, 0],
-                latency=decisions[:, 1],
-                weights=decisions[:, 2:],
-            ),
+            timeline=Timeline(times, np.stack([x, y], 1), flow, difference, latency, rows[:, 6:]),
             path=np.reshape(self._path, (-1, 2)),
             substrate=self._substrate if self._buried is None else self._buried,
             inspection=self._inspection,
@@ -206,7 +194,7 @@ class JobLog:
 
     def _spray_until(self, time: float) -> None:
         if self.spraying and time > self._sprayed_until:
-            self._ledger.spray(self._xy, time - self._sprayed_until)
+            self._tally.spray(self._xy, time - self._sprayed_until)
             self._sprayed_until = time
 
     def _is_fresh(self, heights: NDArray) -> bool:
@@ -224,7 +212,7 @@ class JobLog:
             return Usage(None, None, "nothing was sprayed")
         if account.late or account.loss or self._buried is not None:
             return Usage(None, None, "the recording does not hold the whole job")
-        return self._ledger.usage(self._inspection.heights, self._inspection.substrate)
+        return self._tally.usage(self._inspection.heights, self._inspection.substrate)
 
     def _surface_in(self, heights: NDArray) -> NDArray:
         return without_arm(self.cell, heights, self._z)
