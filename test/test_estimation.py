@@ -153,13 +153,18 @@ def test_a_passing_object_is_ignored_but_a_lasting_one_is_believed(frames, belie
 
 
 def test_the_learnt_correction_makes_a_slow_lagging_arm_do_what_is_wanted():
-    arm, velocity = ArmResponse.unknown(np.zeros((1, 2))), np.zeros((1, 2))
-    for wanted in np.random.default_rng(0).normal(0, 0.3, (150, 1, 2)):
+    arm, velocity = ArmResponse.unknown(np.zeros((1, 2)), 0.24), np.zeros((1, 2))
+    moving, wishes = [velocity], np.random.default_rng(0).normal(0, 0.3, (150, 1, 2))
+    for wanted in wishes:
         gain, offset = arm.correction()
         command = gain * wanted + offset
-        velocity = 0.4 * velocity + 0.45 * command
+        for _ in range(20):  # an arm at 0.75 of its commands, which lags by 0.2 s
+            moving.append(moving[-1] + (0.75 * command - moving[-1]) * 0.012 / 0.2)
+        velocity = np.mean(moving[-20:], 0)
         arm.learn(command, velocity)
-    assert velocity == pytest.approx(wanted, abs=0.03)
+    late = arm.lateness.item()
+    assert 0.3 < late < 0.5
+    assert velocity == pytest.approx((1 - late) * wishes[-1] + late * wishes[-2], abs=0.02)
 
 
 def test_gaps_in_a_scan_are_filled_from_around_them_and_marked_uncertain():
@@ -174,7 +179,7 @@ def test_gaps_in_a_scan_are_filled_from_around_them_and_marked_uncertain():
 
 
 @pytest.mark.parametrize("blackout", [False, True])
-def test_the_clocked_fuses_late_irregular_frames(blackout):
+def test_steering_by_the_clock_fuses_late_irregular_frames(blackout):
     cell = panel(1.0, 1.0)
     job, clocked, arbiter = (
         Job(cell, 3),

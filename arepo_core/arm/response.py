@@ -1,64 +1,74 @@
-"""How the arm answers a command, learnt as the job goes.
+"""Commands that make up for a slow or lagging arm, as it is learnt while the job goes.
 
-A period's mean velocity is modelled as a weighted sum of its command, the command before, and the
-mean velocity before. That covers an arm that is slow or fast, late, or sluggish. Commands undo
-the slowness and the sluggishness. Lateness cannot be undone without ringing, so the controller
-steers from where the commands already given will take the nozzle.
+Under a lag, part of a command shows in its own period, part in the next, and the rest fades over
+later ones. Commands undo the slowness and the fading part. Lateness cannot be undone without
+ringing, so steering starts from where the commands already given will take the nozzle.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from arepo_core.arrays import Array, inverse, namespace, ramp
+import numpy as np
 
-MEMORY = 0.99  # per period
-PRIOR = 0.1  # weight of an ideal arm, in periods at the usual speed
+from arepo_core.arm.lag_fit import LAGS, best_lag, evidence, follow, gains
+from arepo_core.arrays import Array, like, namespace
+
+DELAYS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # periods; each is tried with each lag
+MEMORY = 0.99  # per period, so the fit follows an arm that changes over some tens of seconds
+PRIOR = 0.1  # weight of an arm that keeps its speed, in periods
+LEAST_GAIN, MOST_GAIN = 0.6, 3.0  # beyond them the arm is planned for anew, or the job stops
+MOST_INERTIA = 0.7  # undoing more would take commands beyond the top speed
 
 
 @dataclass
 class ArmResponse:
-    moments: Array  # [jobs, 3, 4] of the three terms, with each other and with the outcome
-    weight: Array  # [jobs, 1, 1] periods that the moments sum over
+    """What is known of each job's arm, from a command and a mean velocity for each period."""
+
+    candidates: Array  # [jobs, 2, n] the lag and the delay of each model arm, in periods
+    models: Array  # [jobs, n, 2] m/s, their velocities
+    sums: Array  # [jobs, 2, n] of the fit
+    weight: Array  # [jobs, 1, 1] periods that they sum over
     command: Array  # [jobs, 2] m/s in the last period
-    velocity: Array  # [jobs, 2] m/s, the mean over the last period
-    effort: Array  # [jobs, 2] m/s, what that would have been were the arm not late
+    effort: Array  # [jobs, 2] m/s; the last period's velocity, were the arm not late
     gain: Array  # [jobs, 1] effort for a unit of command
     inertia: Array  # [jobs, 1] share of the effort that carries over to the next period
     lateness: Array  # [jobs, 1] periods
 
     @classmethod
-    def unknown(cls, still: Array) -> Self:
+    def unknown(cls, still: Array, period: float) -> Self:
         """`still` is [jobs, 2] zeros."""
-        sample, zero = namespace(still).stack([still] * 4, 1), still[:, :1]
-        moments = sample[:, :3] @ sample.mT
-        return cls(moments, zero[..., None], still, still, still, zero + 1, zero, zero)
+        zero, pairs = still[:, :1], np.reshape(np.meshgrid(LAGS / period, DELAYS), (2, -1))
+        none = still[..., None] * like(still, pairs)
+        candidates = none + like(still, pairs)
+        return cls(candidates, none.mT, none, zero[..., None], still, still, zero + 1, zero, zero)
 
     def learn(self, command: Array, velocity: Array, speed: float = 1.0) -> None:
         """Take in a period's command and mean velocity, each [jobs, 2].
 
         `speed` is the share of its commands at which the arm has been measured to move.
         """
-        sample = namespace(command).stack([command, self.command, self.velocity, velocity], 1)
-        self.moments = MEMORY * self.moments + sample[:, :3] @ sample.mT
+        lags, delays = self.candidates[0]
+        delayed = command[:, None] + delays[:, None] * (self.command - command)[:, None]
+        self.models, expected = follow(lags, self.models, delayed, 1.0)
+        self.sums = MEMORY * self.sums + evidence(expected, velocity[:, None])
         self.weight = MEMORY * self.weight + 1
-        prior = PRIOR * self.moments[:, :1, :1] / self.weight + 1e-9
-        terms = ramp(command, 3)[:, None]
-        normal = inverse(self.moments[..., :3] + prior * (terms == terms.mT))
-        now, before, inertia = (normal @ (self.moments[..., 3:] + prior * (terms == 0))).swapaxes(
-            0, 1
-        )
-        steady = ((now + before) / (1 - inertia).clip(min=0.1)).clip(0.6 * speed, 3.0)
-        self.inertia = inertia.clip(0.0, 0.7)
-        self.gain = steady * (1 - self.inertia)
-        # The mean delay is kept where the inertia had to be clipped.
-        delay = before / (now + before).clip(min=0.1) + inertia / (1 - inertia).clip(min=0.1)
-        self.lateness = (delay - self.inertia / (1 - self.inertia)).clip(0.0, 1.0)
+        sums = self.sums + (PRIOR * self.sums[:, 1:, :1] / self.weight + 1e-9)
+        best = best_lag(sums)
+        steady, lag, delay = ((best * each).sum(1)[:, None] for each in (gains(sums), lags, delays))
+        self.inertia = namespace(lag).exp(-1 / lag).clip(max=MOST_INERTIA)
+        self.gain = steady.clip(LEAST_GAIN * speed, MOST_GAIN) * (1 - self.inertia)
+        self.lateness = (delay + lag - self.inertia / (1 - self.inertia)).clip(0.0, 1.0)
         self.effort = self.gain * command + self.inertia * self.effort
-        self.command, self.velocity = command, velocity
+        self.command = command
 
     def rest(self) -> None:
         """The arm was stopped, or steered by something else."""
-        self.command = self.velocity = self.effort = 0 * self.effort
+        self.models, self.command, self.effort = 0 * self.models, 0 * self.command, 0 * self.effort
+
+    def restarted(self) -> Self:
+        """As if nothing had been learnt."""
+        nothing = type(self)(**{name: 0 * value for name, value in vars(self).items()})
+        return replace(nothing, candidates=self.candidates, gain=nothing.gain + 1)
 
     def correction(self) -> tuple[Array, Array]:
         """A factor [jobs, 1] and an offset [jobs, 2] that turn a wanted effort into a command."""

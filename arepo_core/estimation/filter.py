@@ -1,9 +1,26 @@
 """A filter over the flow's recent history and every cell of the surface.
 
 Given the flow in each past period, the cells are independent, and each is linear in those flows.
-So the filter keeps a small Gaussian over the shared unknowns, and for each cell a height, its own
-variance and its sensitivity to the unknowns. A few visible cells then correct the flow, and the
-flow corrects every hidden cell that it fed. A step costs time in proportion to the area.
+So the filter keeps a small Gaussian over the shared unknowns u, and for each cell a height h, its
+own variance v, and its sensitivity s to the unknowns. A few visible cells then correct the flow,
+and the flow corrects every hidden cell that it fed. A step costs time in proportion to the area.
+
+    u ~ N(m, P^-1)                   the meter's bias, the frames' delay, the footprint, the flows
+    surface = h + s.(u - m) + e      in each cell, with e ~ N(0, v)
+
+Prediction, for a period that lays d at nominal flow:
+
+    (1)  f' = f + w,  w ~ N(0, q)    the new flow joins u, and the least telling old one leaves
+    (2)  h += f d,  s[f'] = d,  v += (footprint_error f d)^2
+
+Correction, by a frame z with noise r, where each cell is trusted by t between 0 and 1:
+
+    (3)  w = t / (v + r^2),  k = w v
+    (4)  P += sum of w s s^T,  m += P^-1 sum of w s (z - h)       and likewise for the meter
+    (5)  s *= 1 - k,  v *= 1 - k,  h += k (z - h) + s.(change in m)
+    (6)  variance = v + s^T P^-1 s
+
+Real flow jumps and does not walk. `FlowPrior.refine` corrects the reported estimate for that.
 """
 
 from dataclasses import dataclass, replace
@@ -20,16 +37,29 @@ METER_BIAS = 0  # share of the metered flow that never lands
 DELAY = 1  # periods by which frames are older than they claim
 
 METER_NOISE = 0.02  # of a reading, as a share
+LEAST_READING = 0.1  # flow factor; below it a meter's noise no longer shrinks
 METER_BIAS_PRIOR, DELAY_PRIOR = 0.1, 0.5  # standard deviations
-METERED_JUMP = 3.0  # deviations of the flow's change in a period
+METERED_JUMP = 3.0  # deviations of the flow's change in a period, beyond which it is a jump
+LEAST_FLOW = 0.02  # flow factor; pace and time left are divided by it
 # Under a piston pump the filter follows the mean flow, and puts the strokes down to each cell.
 PULSING_WALK, PULSING_ERROR = 0.15, 0.3  # shares of the flow's usual variance, and of the deposit
-OUTLIER_DEVIATIONS = 3.3
-MAX_FOOTPRINT_ERROR = 0.6
+
+OUTLIER_DEVIATIONS = 3.3  # noise passes it in one cell of a thousand
+LOW_ALLOWANCE = 3.0  # extra shares of the flow's variance for a low reading: a pump may have failed
+# Shares of a refused reading's square that join the cell's variance. A high one is believed after
+# some tens of frames, and a low one after a few.
+DOUBT, DOUBT_IF_LOW = 0.001, 0.02
+
+MAX_FOOTPRINT_ERROR = 0.6  # the frames then count for nearly everything
+USUAL_MISFIT, MAX_MISFIT = 1.02, 9.0  # just over that of pure noise; and three deviations, squared
+ADAPTATION, MAX_GROWTH = 0.5, 0.2  # of the footprint error's logarithm: its rate, and most a period
+FEW_CELLS = 200  # a frame that shows fewer adapts it less
 
 
 @dataclass(frozen=True)
 class FilterSettings:
+    """How much the filter remembers, and how far it trusts the description."""
+
     history: int = 30  # periods whose flow stays open to correction
     recent: int = 12  # of those, the latest, which are searched for a jump
     flow: FlowPrior = FlowPrior()  # noqa: RUF009
@@ -39,6 +69,8 @@ class FilterSettings:
 
 @dataclass
 class FilterState:
+    """All that the filter knows of a batch of jobs."""
+
     estimate: Array  # [jobs, cells] m
     variance: Array  # [jobs, cells] m^2
     flow: Array  # [jobs] the newest flow factor
@@ -63,13 +95,12 @@ class FilterState:
 
 
 class SurfaceFilter:
-    """`noise` is the deviation of one cell in one frame, in m."""
+    """Estimates the surface and the flow. `noise` is that of one cell in one frame, in m."""
 
     def __init__(self, noise: float, reference: Array, settings: FilterSettings) -> None:
         self.noise, self.settings, self.xp = noise, settings, namespace(reference)
         priors = [METER_BIAS_PRIOR, DELAY_PRIOR]
         priors += [settings.shape_deviation] * (len(MODES) - 1) * (settings.shape_deviation > 0)
-        self._scratch: Array = None  # a new array of this size costs more than the sums in it
         self._modes = slice(DELAY + 1, len(priors))
         unit = np.eye(len(priors) + settings.history)
         flows = unit[len(priors) :]
@@ -88,8 +119,6 @@ class SurfaceFilter:
         ones = xp.ones_like(height[:, :1])
         mean, size = ones * self._flows, (len(height), len(self._unit), height.shape[1])
         sensitivity = xp.zeros(size, dtype=xp.float32, device=height.device)
-        if self._scratch is None:
-            self._scratch = xp.empty_like(sensitivity)
         return FilterState(
             estimate=height,
             variance=variance,
@@ -135,6 +164,7 @@ class SurfaceFilter:
         return self._unit[(reach / state.precision.diagonal(0, 1, 2) + 1e30 * kept).argmin(1)]
 
     def _predict(self, state: FilterState, deposit: Array, meter: Array) -> FilterState:
+        """Equations 1 and 2."""
         xp, prior = self.xp, self.settings.flow
         # One flow is marginalised, and the new one takes its place. What the others explain of it
         # passes to them, and the rest becomes each cell's own variance.
@@ -146,7 +176,7 @@ class SurfaceFilter:
         dropped = like(deposit, place) @ state.sensitivity
         moves = like(deposit, xp.concatenate([-regression, place], 1)).mT
         rows = xp.concatenate([dropped, deposit[:, None]], 1)
-        state.sensitivity += xp.matmul(moves, rows, out=self._scratch)
+        state.sensitivity += moves @ rows
         forgotten = (dropped * dropped / like(deposit, pivot))[:, 0]
 
         newest = (before @ state.mean[..., None])[:, 0]
@@ -157,9 +187,8 @@ class SurfaceFilter:
         walk = prior.change_variance * (1 - (1 - PULSING_WALK) * pulsing)
         change_variance = (walk + jumped * jump * jump)[..., None]
         laid = state.flow[:, None] * deposit
-        model_error = (
-            xp.maximum(state.footprint_error, PULSING_ERROR * like(laid, pulsing)) * laid
-        ) ** 2
+        error_share = xp.maximum(state.footprint_error, PULSING_ERROR * like(laid, pulsing))
+        model_error = (error_share * laid) ** 2
         flow_variance = state.flow_variance + prior.change_variance
         return replace(
             state,
@@ -176,6 +205,7 @@ class SurfaceFilter:
     def _correct(
         self, state: FilterState, deposit: Array, frame: Array, meter: Array
     ) -> FilterState:
+        """Equations 3 to 6."""
         xp, sensitivity, newest = self.xp, state.sensitivity, state.latest[:, -1]
         laid, seen = state.flow[:, None] * deposit, ~xp.isnan(frame)
         frame = xp.where(
@@ -187,7 +217,7 @@ class SurfaceFilter:
 
         # A late frame lacks the newest deposit: the frame depends on the delay, the surface not.
         sensitivity[:, DELAY] -= laid
-        weighted = xp.multiply(sensitivity, weight[:, None], out=self._scratch)
+        weighted = sensitivity * weight[:, None]
         precision, gradient = self._read_meter(state.mean, newest, meter)
         precision = precision + state.precision + weighted @ sensitivity.mT
         gradient = gradient + (surprise[:, None] @ weighted.mT)[:, 0]
@@ -203,10 +233,10 @@ class SurfaceFilter:
         moved = like(laid, xp.stack([update, refined - mean], 1)) @ sensitivity
         height = state.height + gain * surprise + moved[:, 0]
         own_variance = (1 - gain) * state.own_variance + doubt
-        shared = xp.matmul(like(laid, covariance), sensitivity, out=self._scratch)
+        shared = like(laid, covariance) @ sensitivity
         shared *= sensitivity
         misfit = weight * ((frame - height - moved[:, 1]) / (1 - gain).clip(min=0.01)) ** 2
-        flow = like(laid, (refined * newest).sum(1)).clip(min=0.02)
+        flow = like(laid, (refined * newest).sum(1)).clip(min=LEAST_FLOW)
         return FilterState(
             estimate=height + moved[:, 1],
             variance=own_variance + shared.sum(1).clip(min=0.0),
@@ -233,19 +263,19 @@ class SurfaceFilter:
         """
         from_flow = (state.variance - state.own_variance).clip(min=0.0)
         low, squared = like(surprise, surprise < 0), surprise * surprise
-        plausible = state.variance + self.noise**2 + 3 * from_flow * low
+        plausible = state.variance + self.noise**2 + LOW_ALLOWANCE * from_flow * low
         trust = (OUTLIER_DEVIATIONS**2 * plausible / (squared + 1e-18)).clip(max=1.0)
         trust = trust * trust * trust
-        return trust, (1 - trust) * squared * (0.001 + 0.02 * low)
+        return trust, (1 - trust) * squared * (DOUBT + DOUBT_IF_LOW * low)
 
     def _adapt(self, footprint_error: Array, misfit: Array, trust: Array) -> Array:
         """Lean on the frames more while they disagree with the model by more than their noise.
 
         `misfit` [jobs, cells] is each squared residual over its variance, times its `trust`.
         """
-        excess = (misfit.clip(max=9.0) - 1.02 * trust).sum(-1, keepdims=True)
-        growth = 0.5 * excess / (trust.sum(-1, keepdims=True) + 200)
-        adapted = footprint_error * self.xp.exp(growth.clip(max=0.2))
+        excess = (misfit.clip(max=MAX_MISFIT) - USUAL_MISFIT * trust).sum(-1, keepdims=True)
+        growth = ADAPTATION * excess / (trust.sum(-1, keepdims=True) + FEW_CELLS)
+        adapted = footprint_error * self.xp.exp(growth.clip(max=MAX_GROWTH))
         return adapted.clip(self.settings.footprint_error, MAX_FOOTPRINT_ERROR)
 
     def _read_meter(self, mean: Array, newest: Array, meter: Array) -> tuple[Array, Array]:
@@ -253,7 +283,7 @@ class SurfaceFilter:
         xp, prior = self.xp, self.settings.flow
         metered = xp.isfinite(meter)[:, None]
         reading = like(mean, xp.where(metered, meter[:, None], 1.0), "float64")
-        weight = metered / (METER_NOISE * reading.clip(min=0.1)) ** 2
+        weight = metered / (METER_NOISE * reading.clip(min=LEAST_READING)) ** 2
         row = newest + reading * self._unit[METER_BIAS]
         surprise = reading - (row * mean).sum(-1, keepdims=True)
         # With or without a meter, flow returns to nominal in the long run.

@@ -8,11 +8,11 @@ from arepo_core.arrays import Array, inverse, namespace
 
 @dataclass(frozen=True)
 class FlowPrior:
-    """Variances are of the flow factor, the flow over its nominal value."""
+    """What is expected of the flow factor, which is the flow over its nominal value."""
 
-    initial_variance: float = 0.06
-    jump_probability: float = 1 / 32  # in one period
-    jump_variance: float = 0.11
+    initial_variance: float = 0.06  # of a factor drawn between 2/3 and 3/2
+    jump_probability: float = 1 / 32  # in one period; about once in eight seconds
+    jump_variance: float = 0.11  # of the difference between two such draws
 
     @property
     def change_variance(self) -> float:

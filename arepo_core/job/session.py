@@ -30,7 +30,7 @@ from arepo_core.workcell import Workcell
 MAX_AGE = 5.0  # s; a pose or frame that comes later than this has a wrong stamp
 SURVEY_INTERVAL = 0.4  # s between looks at whether a job could start
 # Shares of the planned speed below which it pays to plan anew: on bare ground, and later.
-SLOWER_AT_FIRST, SLOWER_LATER = 0.9, 0.8
+SLOWER_AT_FIRST, SLOWER_LATER = 0.9, 0.85
 STATUS_TIMEOUT = SILENCE + 0.1  # s; by then the watchdog has shut a silent controller's valve
 
 

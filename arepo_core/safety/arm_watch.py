@@ -2,7 +2,8 @@
 
 import math
 
-from arepo_core.arm.lag import ArmLag, StallDetector
+from arepo_core.arm.motion import ArmMotion
+from arepo_core.arm.stall import StallDetector
 from arepo_core.arrays import Vector
 from arepo_core.planning.raster import at_speed, thinnest_coat
 from arepo_core.safety.limits import STANDOFF_LIMIT, Limits
@@ -21,7 +22,7 @@ class ArmWatch:
     def __init__(self, cell: Workcell) -> None:
         self.cell, self.speed = cell, 1.0
         self.ceiling = 1.0  # on `speed`; less where the arm's driver is known to cap it
-        self.response, self.stall = ArmLag(cell), StallDetector(cell)
+        self.response, self.stall = ArmMotion(cell), StallDetector(cell)
         self._limits = Limits(cell)
         self.restart(0.0)
 

@@ -25,8 +25,9 @@ from arepo_core.workcell import Workcell
 MAX_FRAME_AGE = 1.5  # s that the filter waits for a late frame; an older one is dropped
 MAX_FRAMES = 16  # between two updates; the newest are kept
 OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
-SPARE_PASSES, TIGHT_COAT = 3.0, 1.3  # passes at top speed
-LEAST_LANDING = 0.1  # share of the flow
+SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no speed to spare
+TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
+LEAST_LANDING = 0.1  # share of the flow; it keeps the time left finite
 
 
 class Frame(NamedTuple):

@@ -80,7 +80,7 @@ class Steering:
         self.planner = PLANNERS[method.course](self.guide) if method.course in PLANNERS else None
         self.state = self.filter.start(_flat(scan), _flat(variance))
         self.memory = self._new_memory(scan, goal)
-        self.arm = ArmResponse.unknown(0 * scan[:, 0, :2])
+        self.arm = ArmResponse.unknown(0 * scan[:, 0, :2], cell.control.period)
         self.start = start
         self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
         self._samples = like(scan, np.arange(MAX_ADVANCE + 1))
@@ -90,7 +90,7 @@ class Steering:
         """Begin anew the jobs marked in `where` [jobs]."""
         self.state = merge(where, self.filter.start(_flat(scan), _flat(variance)), self.state)
         self.memory = merge(where, self._new_memory(scan, self._goal(scan, scan)), self.memory)
-        self.arm = merge(where, ArmResponse.unknown(0 * self.arm.velocity), self.arm)
+        self.arm = merge(where, self.arm.restarted(), self.arm)
 
     def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> Array:
         """Take in a period: its strokes, its last frame, and its flow in m^3/s.
