@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from arepo_cli.main import main
 from arepo_core import InputError, Workcell
 from arepo_core.perception.camera import Calibration
+from arepo_core.perception.drift.reference import Ground
 from arepo_core.perception.drift.tracker import ERROR, OK, WARN, DriftState
 from arepo_core.perception.pipeline import Perception
 from arepo_core.perception.placement import workcell_pose
@@ -79,6 +80,15 @@ def watch(cell, image):
     perception = Perception(cell, [CAMERA], workcell_pose(cell))
     heights = [np.median(perception(frame / 4, image)[2:-2, 2:-2]) for frame in range(9)]
     return perception.drift.status, np.array(heights)
+
+
+@pytest.mark.parametrize("rounding", [-1e-12, 1e-12])
+def test_the_outermost_cells_of_the_reference_are_known(cells, rounding):
+    reference = cells[kerb].camera.reference
+    rows, columns = np.indices(reference.shape)
+    xy = (np.dstack([columns, rows]) + reference.first + 0.5) * reference.pitch
+    heights = Ground(reference, workcell_pose(cells[kerb]))(xy + rounding)
+    np.testing.assert_allclose(heights, reference.grid, atol=1e-9)
 
 
 @pytest.mark.parametrize("ground", [floor, rubble, kerb])
