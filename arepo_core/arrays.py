@@ -7,12 +7,16 @@ spell alike, plus the helpers here. The first axis of every array is the job.
 
 import dataclasses
 import sys
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# mypy checks code that takes an Array twice: once for numpy, and once for torch.
+Array = TypeVar("Array", NDArray[Any], "Tensor")
 Vector = NDArray[np.float64]  # one position or velocity
 State = TypeVar("State")
 
@@ -22,7 +26,7 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
 
 
-def like(reference: Array, values: Any, dtype: str = "float32") -> Array:
+def like(reference: Array, values: object, dtype: str = "float32") -> Array:
     """`values` as an array of the library and device of `reference`."""
     xp = namespace(reference)
     return xp.asarray(values, dtype=getattr(xp, dtype), device=reference.device)
@@ -36,28 +40,34 @@ def ramp(reference: Array, count: int) -> Array:
 
 def inverse(matrices: Array) -> Array:
     """torch's plain inverse would stop the device to check for a singular matrix."""
-    xp = namespace(matrices)
-    return np.linalg.inv(matrices) if xp is np else xp.linalg.inv_ex(matrices).inverse
+    if isinstance(matrices, np.ndarray):
+        return np.linalg.inv(matrices)
+    return namespace(matrices).linalg.inv_ex(matrices).inverse
 
 
 def scatter_sum(index: Array, values: Array, size: int) -> Array:
     """[size] the sum of the `values` at each `index`."""
     index, values = index.reshape(-1), values.reshape(-1)
-    if namespace(values) is np:
+    if isinstance(values, np.ndarray):
         return np.bincount(index, values, size).astype(values.dtype)
     return values.new_zeros(size).index_add_(0, index, values)
 
 
-def to_numpy(array: Array) -> Array:
-    return array if namespace(array) is np else array.numpy(force=True)
+def to_numpy(array: Array) -> NDArray:
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
+def total(array: Array, axis: int | tuple[int, ...] = -1) -> Array:
+    """The sum along `axis`, which is kept with a size of 1."""
+    return namespace(array).sum(array, axis, keepdims=True)
 
 
 def length(vectors: Array) -> Array:
     """[..., n] -> [..., 1], never quite zero."""
-    return ((vectors * vectors).sum(-1, keepdims=True) + 1e-18) ** 0.5
+    return (total(vectors * vectors) + 1e-18) ** 0.5
 
 
-def shorten(vectors: Array, limit: Array) -> Array:
+def shorten(vectors: Array, limit: Array | float) -> Array:
     """`vectors` [..., n], scaled down where they are longer than `limit`."""
     return vectors * (limit / length(vectors)).clip(max=1.0)
 

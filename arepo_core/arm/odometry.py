@@ -8,7 +8,7 @@ SUBSTEPS = 4  # points per period at which the deposit is integrated
 
 
 def travel(
-    panel: Panel,
+    panel: Panel[Array],
     position: Array,
     velocity: Array,
     commands: list[Array],
@@ -30,7 +30,7 @@ def travel(
 
 
 def reckon_path(
-    panel: Panel, start: Array, velocity: Array, command: Array, end: Array
+    panel: Panel[Array], start: Array, velocity: Array, command: Array, end: Array
 ) -> tuple[Array, Array]:
     """A period's path [jobs, SUBSTEPS + 1, 2], and the velocity at its end.
 
@@ -43,7 +43,7 @@ def reckon_path(
     return path + bend, velocity + miss / period
 
 
-def strokes_along(panel: Panel, path: Array) -> Strokes:
+def strokes_along(panel: Panel[Array], path: Array) -> Strokes[Array]:
     """Of a period in which the valve was open throughout."""
     points, volume = midpoints(path), panel.cell.spray.placed_flow * panel.cell.control.period
     return Strokes(points, panel.xp.full_like(points[..., 0], volume / SUBSTEPS))

@@ -6,7 +6,7 @@ ringing, so steering starts from where the commands already given will take the 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Generic, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ MOST_INERTIA = 0.7  # undoing more would take commands beyond the top speed
 
 
 @dataclass
-class ArmResponse:
+class ArmResponse(Generic[Array]):
     """What is known of each job's arm, from a command and a mean velocity for each period."""
 
     candidates: Array  # [jobs, 2, n] the lag and the delay of each model arm, in periods

@@ -24,10 +24,11 @@ Real flow jumps and does not walk. `FlowPrior.refine` corrects the reported esti
 """
 
 from dataclasses import dataclass, replace
+from typing import Generic
 
 import numpy as np
 
-from arepo_core.arrays import Array, inverse, like, namespace
+from arepo_core.arrays import Array, inverse, like, namespace, total
 from arepo_core.estimation.flow_prior import FlowPrior
 from arepo_core.estimation.pulsing import Rhythm
 from arepo_core.spray.footprint import MODES, shaped
@@ -68,7 +69,7 @@ class FilterSettings:
 
 
 @dataclass
-class FilterState:
+class FilterState(Generic[Array]):
     """All that the filter knows of a batch of jobs."""
 
     estimate: Array  # [jobs, cells] m
@@ -90,11 +91,11 @@ class FilterState:
     dips: Array
 
     @property
-    def rhythm(self) -> Rhythm:
+    def rhythm(self) -> Rhythm[Array]:
         return Rhythm(self.usual, self.dipped, self.dips)
 
 
-class SurfaceFilter:
+class SurfaceFilter(Generic[Array]):
     """Estimates the surface and the flow. `noise` is that of one cell in one frame, in m."""
 
     def __init__(self, noise: float, reference: Array, settings: FilterSettings) -> None:
@@ -108,12 +109,12 @@ class SurfaceFilter:
         precision = changes.T @ changes / settings.flow.change_variance
         precision[-1, -1] += settings.flow.end_precision
         precision[: len(priors), : len(priors)] = np.diag(np.power(priors, -2.0))
-        self._unit, self._flows, self._first_precision, self._first_latest = (
-            like(reference, table, "float64")
-            for table in (unit, flows.sum(0), precision, flows[-settings.recent - 1 :])
-        )
+        self._unit: Array = like(reference, unit, "float64")
+        self._flows: Array = like(reference, flows.sum(0), "float64")
+        self._first_precision: Array = like(reference, precision, "float64")
+        self._first_latest: Array = like(reference, flows[-settings.recent - 1 :], "float64")
 
-    def start(self, height: Array, variance: Array) -> FilterState:
+    def start(self, height: Array, variance: Array) -> FilterState[Array]:
         """The state before spraying, from heights and their variances, each [jobs, cells]."""
         xp, settings = self.xp, self.settings
         ones = xp.ones_like(height[:, :1])
@@ -138,7 +139,9 @@ class SurfaceFilter:
             dips=0 * ones[:, 0],
         )
 
-    def step(self, state: FilterState, modes: Array, frame: Array, meter: Array) -> FilterState:
+    def step(
+        self, state: FilterState[Array], modes: Array, frame: Array, meter: Array
+    ) -> FilterState[Array]:
         """One period. It uses up `state`.
 
         `modes` [jobs, modes, cells] is what each of the footprint's laid in it at nominal flow,
@@ -154,7 +157,7 @@ class SurfaceFilter:
         departures = like(mean, mean[:, self._modes])
         return self.xp.concatenate([like(mean, 1 + 0 * mean[:, :1]), departures], 1)
 
-    def _least_telling(self, state: FilterState) -> Array:
+    def _least_telling(self, state: FilterState[Array]) -> Array:
         """[jobs, unknowns], 1 at the past flow that adds least variance, given all the others.
 
         So in light dust the history is short, and under a plume it reaches back in long steps.
@@ -163,7 +166,9 @@ class SurfaceFilter:
         kept = 1 - self._flows + state.latest[:, 1:].sum(1)
         return self._unit[(reach / state.precision.diagonal(0, 1, 2) + 1e30 * kept).argmin(1)]
 
-    def _predict(self, state: FilterState, deposit: Array, meter: Array) -> FilterState:
+    def _predict(
+        self, state: FilterState[Array], deposit: Array, meter: Array
+    ) -> FilterState[Array]:
         """Equations 1 and 2."""
         xp, prior = self.xp, self.settings.flow
         # One flow is marginalised, and the new one takes its place. What the others explain of it
@@ -203,8 +208,8 @@ class SurfaceFilter:
         )
 
     def _correct(
-        self, state: FilterState, deposit: Array, frame: Array, meter: Array
-    ) -> FilterState:
+        self, state: FilterState[Array], deposit: Array, frame: Array, meter: Array
+    ) -> FilterState[Array]:
         """Equations 3 to 6."""
         xp, sensitivity, newest = self.xp, state.sensitivity, state.latest[:, -1]
         laid, seen = state.flow[:, None] * deposit, ~xp.isnan(frame)
@@ -251,10 +256,10 @@ class SurfaceFilter:
             precision=precision,
             latest=state.latest,
             calm=state.calm,
-            **state.rhythm.after(flow, xp.isfinite(meter))._asdict(),
+            **vars(state.rhythm.after(flow, xp.isfinite(meter))),
         )
 
-    def _screen(self, state: FilterState, surprise: Array) -> tuple[Array, Array]:
+    def _screen(self, state: FilterState[Array], surprise: Array) -> tuple[Array, Array]:
         """How far to trust each cell of a frame (0 to 1), and the variance that a refusal adds.
 
         Dust and the arm read as surface, so a wild height counts for next to nothing. It still
@@ -273,8 +278,8 @@ class SurfaceFilter:
 
         `misfit` [jobs, cells] is each squared residual over its variance, times its `trust`.
         """
-        excess = (misfit.clip(max=MAX_MISFIT) - USUAL_MISFIT * trust).sum(-1, keepdims=True)
-        growth = ADAPTATION * excess / (trust.sum(-1, keepdims=True) + FEW_CELLS)
+        excess = total(misfit.clip(max=MAX_MISFIT) - USUAL_MISFIT * trust)
+        growth = ADAPTATION * excess / (total(trust) + FEW_CELLS)
         adapted = footprint_error * self.xp.exp(growth.clip(max=MAX_GROWTH))
         return adapted.clip(self.settings.footprint_error, MAX_FOOTPRINT_ERROR)
 
@@ -285,7 +290,7 @@ class SurfaceFilter:
         reading = like(mean, xp.where(metered, meter[:, None], 1.0), "float64")
         weight = metered / (METER_NOISE * reading.clip(min=LEAST_READING)) ** 2
         row = newest + reading * self._unit[METER_BIAS]
-        surprise = reading - (row * mean).sum(-1, keepdims=True)
+        surprise = reading - total(row * mean)
         # With or without a meter, flow returns to nominal in the long run.
         pull = prior.jump_probability * prior.end_precision * newest
         precision = (weight * row)[..., None] * row[:, None] + pull[..., None] * newest[:, None]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from arepo_core.arrays import Array, inverse, namespace
+from arepo_core.arrays import Array, inverse, namespace, total
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,16 @@ class FlowPrior:
         precision = inverse(covariance)
         pull = (precision @ mean[..., None])[..., 0]
         evidence = (precision.diagonal(0, 1, 2) - 1 / self.change_variance).clip(min=0.0)
-        jump_variance = self.jump_variance + mean.sum(1, keepdims=True) ** 2
+        jump_variance = self.jump_variance + total(mean) ** 2
         size = pull / (evidence + 1 / jump_variance)
 
         odds = chance / (1 - chance)
         one_jump = math.log(odds) + 0.5 * (pull * size - xp.log1p(evidence * jump_variance))
         narrowing = xp.linalg.slogdet(covariance / self.change_variance)[1][:, None]
         several = math.log(0.5 * (count * odds) ** 2)
-        walk = several + 0.5 * ((pull * mean).sum(1, keepdims=True) + narrowing)
+        walk = several + 0.5 * (total(pull * mean) + narrowing)
         scores = xp.concatenate([one_jump, walk, 0 * walk], 1)
         weights = xp.exp(scores - xp.amax(scores, 1)[:, None])
-        weights = weights / weights.sum(1, keepdims=True)
+        weights = weights / total(weights)
         sharpened = weights[:, :count] * size + weights[:, count : count + 1] * mean
         return (precision @ (sharpened - mean)[..., None])[..., 0]

@@ -1,6 +1,7 @@
 """Recognises a piston pump by its dips, which the filter would otherwise take for lasting jumps."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Generic
 
 from arepo_core.arrays import Array, like, namespace
 
@@ -13,16 +14,17 @@ USUAL_MEMORY, DIPS_MEMORY = 0.975, 0.99  # for each period: a few strokes, and t
 PULSING, FOR_GOOD = 0.5, 1.5  # dips lately: one makes a pump pulsing for a while, two for good
 
 
-class Rhythm(NamedTuple):
+@dataclass
+class Rhythm(Generic[Array]):
     """What is known of the dips in a flow that no meter reads. Each field is [jobs]."""
 
     usual: Array  # flow factor
     dipped: Array  # periods that the present dip has lasted
     dips: Array  # that have lately ended
 
-    def after(self, flow: Array, metered: Array) -> "Rhythm":
+    def after(self, flow: Array, metered: Array) -> "Rhythm[Array]":
         """A period later, in which the flow factor was estimated at `flow`."""
-        usual, dipped, dips = self
+        usual, dipped, dips = self.usual, self.dipped, self.dips
         low = ((flow < DIP * usual) | ((dipped > 0) & (flow < RECOVERY * usual))) & ~metered
         ended = like(flow, self._brief & ~low & ~metered)
         dips = namespace(flow).where(dips > FOR_GOOD, dips, DIPS_MEMORY * dips + ended)

@@ -1,25 +1,28 @@
 """The surface's grid and the nozzle's fence. All that takes the surface to be flat is here."""
 
+from typing import Generic
+
 import numpy as np
 
 from arepo_core.arrays import Array, like, namespace
 from arepo_core.workcell import Workcell
 
 
-class Panel:
+class Panel(Generic[Array]):
     """A workcell's grid and limits, as arrays of the library and device of `reference`."""
 
     def __init__(self, cell: Workcell, reference: Array) -> None:
         self.cell = cell
         self.xp = namespace(reference)
-        self.x = like(reference, cell.surface.x)
-        self.y = like(reference, cell.surface.y)
+        self.x: Array = like(reference, cell.surface.x)
+        self.y: Array = like(reference, cell.surface.y)
         # The rows' centres and then the columns', so that one pass serves both axes.
-        self.lines = self.xp.concatenate([self.y, self.x])
-        self.line_axes = like(reference, np.repeat(np.eye(2)[::-1], cell.surface.shape, 1))
-        self.mask = like(reference, cell.surface.mask)
-        self.lowest, self.highest = (like(reference, corner) for corner in cell.fence)
-        self.share = self.mask / self.mask.sum()
+        self.lines: Array = self.xp.concatenate([self.y, self.x])
+        self.line_axes: Array = like(reference, np.repeat(np.eye(2)[::-1], cell.surface.shape, 1))
+        self.mask: Array = like(reference, cell.surface.mask)
+        self.lowest: Array = like(reference, cell.fence[0])
+        self.highest: Array = like(reference, cell.fence[1])
+        self.share: Array = self.mask / self.mask.sum()
         self.cell_area = cell.surface.cell_area
         self.area = float(cell.surface.mask.sum()) * self.cell_area  # m^2 to be sprayed
 

@@ -1,9 +1,9 @@
 """The path just ahead of the nozzle, and how an action turns it into a velocity."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Generic, Self
 
-from arepo_core.arrays import Array, length, namespace, ramp, shorten
+from arepo_core.arrays import Array, length, namespace, ramp, shorten, total
 from arepo_core.geometry.panel import Panel
 from arepo_core.planning.guide import MAX_ADVANCE
 
@@ -15,7 +15,7 @@ SLACK = 0.7  # sigmas that the nozzle may fall behind before the course waits fo
 
 
 @dataclass
-class Course:
+class Course(Generic[Array]):
     """Where the nozzle is to go next. An action shifts it sideways and changes its pace."""
 
     position: Array  # [jobs, 2] m, of the nozzle
@@ -35,7 +35,7 @@ class Course:
         ahead = position[:, None] + step[:, None] * ramp(step, MAX_ADVANCE + 1)[:, None]
         return cls(position, heading, ones, ones * shift_unit, ahead, ones, 0 * step)
 
-    def steer(self, panel: Panel, action: Array) -> tuple[Array, Array]:
+    def steer(self, panel: Panel[Array], action: Array) -> tuple[Array, Array]:
         """The velocity [jobs, 2] for `action` [jobs, ACTIONS], and the samples [jobs] it passes."""
         xp, cell = panel.xp, panel.cell
         period, max_speed = cell.control.period, cell.nozzle.max_speed
@@ -45,7 +45,7 @@ class Course:
         legs = self.ahead[:, 1:] - self.ahead[:, :-1]
         lengths = length(legs)[..., 0]
 
-        behind = (gap * legs[:, 0]).sum(-1, keepdims=True) / lengths[:, :1]
+        behind = total(gap * legs[:, 0]) / lengths[:, :1]
         reach = max_speed * period - (behind - SLACK * cell.spray.sigma).clip(min=0.0)
         within_reach = ((reach - lengths.cumsum(-1)) / lengths + 1).clip(0, 1)
         stride = self.stride * xp.exp(PACE_UNIT * action[:, 2:])

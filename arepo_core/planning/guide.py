@@ -1,9 +1,11 @@
 """Progress along a raster, and what the rest of it will lay."""
 
+from typing import Generic
+
 import numpy as np
 
 from arepo_core.arrays import Array, like
-from arepo_core.geometry.panel import midpoints
+from arepo_core.geometry.panel import Panel, midpoints
 from arepo_core.planning.raster import Raster
 from arepo_core.spray.footprint import Footprint
 
@@ -13,12 +15,13 @@ MAX_LOOKAHEAD = 48  # samples
 RUN_ON = 0.4  # share of the raster that is retraced, to and fro, if the job outlasts it
 
 
-class Guide:
+class Guide(Generic[Array]):
     """A raster cut into samples of equal volume. Progress [jobs] counts those samples."""
 
-    def __init__(self, footprint: Footprint, raster: Raster) -> None:
-        self.footprint, self.raster = footprint, raster
-        self.panel = panel = footprint.panel
+    def __init__(self, footprint: Footprint[Array], raster: Raster) -> None:
+        self.footprint: Footprint[Array] = footprint
+        self.panel: Panel[Array] = footprint.panel
+        self.raster, panel = raster, footprint.panel
         self.end = len(raster.headings) * SAMPLES_PER_SEGMENT
         self.volume = raster.volume / SAMPLES_PER_SEGMENT  # m^3 of one sample
         cell = panel.cell
@@ -33,10 +36,11 @@ class Guide:
         points = np.stack([np.interp(knot, numbers, axis) for axis in raster.knots.T], -1)
         headings = raster.headings[knot.astype(int).clip(max=len(raster.headings) - 1)]
         headings[(order >= self.end) & (phase < retraced)] *= -1
-        self._points, self._headings = like(panel.x, points), like(panel.x, headings)
-        self._middles = midpoints(self._points)
-        self._offsets = like(panel.x, np.arange(MAX_ADVANCE + 1), "int64")
-        self.total = self.remaining_after(0)
+        self._points: Array = like(panel.x, points)
+        self._headings: Array = like(panel.x, headings)
+        self._middles: Array = midpoints(self._points)
+        self._offsets: Array = like(panel.x, np.arange(MAX_ADVANCE + 1), "int64")
+        self.total: Array = self.remaining_after(0)
 
     def remaining_after(self, sample: int) -> Array:
         """Heights [1, modes, rows, columns] that the guide lays from `sample` on."""

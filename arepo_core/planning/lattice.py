@@ -6,6 +6,8 @@ the lattice is blurred by what remains of the footprint's variance. That is exac
 
 import math
 from collections.abc import Callable
+from types import ModuleType
+from typing import Generic
 
 import numpy as np
 
@@ -19,27 +21,32 @@ PITCH = 0.5  # sigmas
 _SPLINE = [[1 / 8, 3 / 4, 1 / 8], [-1 / 2, 0, 1 / 2], [1 / 2, -1, 1 / 2]]
 
 
-class Lattice:
-    def __init__(self, panel: Panel) -> None:
-        self.panel, sigma = panel, panel.cell.spray.sigma
+class Lattice(Generic[Array]):
+    def __init__(self, panel: Panel[Array]) -> None:
+        self.panel: Panel[Array] = panel
+        sigma = panel.cell.spray.sigma
         self._pitch = pitch = PITCH * sigma
         x, y = (
             like(panel.x, np.arange(low - pitch, high + 2 * pitch, pitch))
             for low, high in zip(*panel.cell.fence, strict=True)
         )
         blur = math.sqrt(sigma**2 - pitch**2 / 4)
-        self._to_x, self._to_y = bell(panel.x - x[:, None], blur), bell(panel.y - y[:, None], blur)
+        self._to_x: Array = bell(panel.x - x[:, None], blur)
+        self._to_y: Array = bell(panel.y - y[:, None], blur)
         self._shape = len(y), len(x)
-        self._patch = like(x, np.add.outer(np.arange(3) * len(x), np.arange(3)), "int64")
-        self._spline = like(x, _SPLINE)[..., None, None, None]
+        self._patch: Array = like(x, np.add.outer(np.arange(3) * len(x), np.arange(3)), "int64")
+        self._spline: Array = like(x, _SPLINE)[..., None, None, None]
 
     def lay(self, points: Array, volumes: Array) -> tuple[Array, Callable[[Array], Array]]:
         """Heights [jobs, rows, columns] from `volumes` [jobs, n], in m^3, at `points` [jobs, n, 2].
 
         With them comes a function that turns a gradient by those heights into one by the points.
         """
-        panel, xp, (rows, columns) = self.panel, self.panel.xp, self._shape
-        place = xp.stack([*xp.moveaxis(panel.fenced(points) - panel.lowest, -1, 0)]) / self._pitch
+        panel: Panel[Array] = self.panel
+        xp: ModuleType = panel.xp
+        rows, columns = self._shape
+        from_corner = xp.subtract(panel.fenced(points), panel.lowest)
+        place = xp.stack([*xp.moveaxis(from_corner, -1, 0)]) / self._pitch
         first = place.round()  # [2, jobs, n]: of the three nodes along x, and along y
         constant, linear, square = self._spline
         slopes = linear + 2 * square * (place - first)

@@ -1,6 +1,7 @@
 """Move the knots of a path so that what it lays matches what is needed."""
 
 from dataclasses import dataclass
+from typing import Generic
 
 from arepo_core.arrays import Array, length, ramp
 from arepo_core.planning.lattice import Lattice
@@ -24,7 +25,12 @@ class PathCost:
 
 
 def cost_gradient(
-    lattice: Lattice, knots: Array, volumes: Array, need: Array, longest: Array, cost: PathCost
+    lattice: Lattice[Array],
+    knots: Array,
+    volumes: Array,
+    need: Array,
+    longest: Array | float,
+    cost: PathCost,
 ) -> tuple[Array, Array]:
     """The cost's gradient by the knots [jobs, n + 1, 2], and the heights that the path lays.
 
@@ -57,12 +63,12 @@ def cost_gradient(
     return gradient, laid
 
 
-class Descent:
+class Descent(Generic[Array]):
     """Adam's step, with one scale for the whole path so that its shape changes smoothly."""
 
     def __init__(self) -> None:
-        self._momentum: Array = 0.0
-        self._square: Array = 0.0
+        self._momentum: Array | float = 0.0
+        self._square: Array | float = 0.0
         self._steps = 0
 
     def direction(self, gradient: Array) -> Array:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Generic
 
 import numpy as np
 
-from arepo_core.arrays import Array, like, ramp, shorten
+from arepo_core.arrays import Array, like, ramp, shorten, total
+from arepo_core.geometry.panel import Panel
 from arepo_core.planning.course import Course
 from arepo_core.planning.guide import MAX_ADVANCE, SAMPLES_PER_SEGMENT, Guide
 from arepo_core.planning.lattice import Lattice
@@ -15,21 +17,23 @@ from arepo_core.planning.situation import Situation
 from arepo_core.spray.deposit import bell, deposit
 
 
-class LowestCell:
+class LowestCell(Generic[Array]):
     """The paper's vanilla planner: head for the cell that lacks most."""
 
     smoothing = 1.0  # sigmas over which the heights are averaged first
     patience = 0.2  # targets by which another cell must be lower than the one it is heading for
 
-    def __init__(self, guide: Guide) -> None:
-        self.panel = panel = guide.panel
+    def __init__(self, guide: Guide[Array]) -> None:
+        self.panel: Panel[Array] = guide.panel
+        panel = guide.panel
         blur = self.smoothing * panel.cell.spray.sigma
-        along = (bell(axis - axis[:, None], blur) for axis in (panel.x, panel.y))
-        self._blur_x, self._blur_y = (weights / weights.sum(0) for weights in along)
-        self._cells = ramp(panel.x, len(panel.x) * len(panel.y))
-        self._chosen: Array = -1
+        along_x, along_y = (bell(axis - axis[:, None], blur) for axis in (panel.x, panel.y))
+        self._blur_x: Array = along_x / along_x.sum(0)
+        self._blur_y: Array = along_y / along_y.sum(0)
+        self._cells: Array = ramp(panel.x, len(panel.x) * len(panel.y))
+        self._chosen: Array | int = -1
 
-    def __call__(self, now: Situation, course: Course) -> Course:
+    def __call__(self, now: Situation[Array], course: Course[Array]) -> Course[Array]:
         panel, columns = self.panel, len(self.panel.x)
         need = self._blur_y.mT @ (now.need * panel.mask) @ self._blur_x + panel.mask
         bonus = self.patience * panel.cell.surface.target_thickness * (self._cells == self._chosen)
@@ -40,18 +44,19 @@ class LowestCell:
         return Course.straight(now.position, course.heading, shorten(lowest - now.position, reach))
 
 
-class SamplingMpc:
+class SamplingMpc(Generic[Array]):
     """The paper's MPC: random changes to a short plan, of which the best few are averaged."""
 
     horizon, samples, elite, rounds = 8, 64, 6, 3
     spread = 0.7  # of a change, over the longest step
     waste = 0.17  # weight of the volume that misses, with heights in targets
 
-    def __init__(self, guide: Guide) -> None:
-        self.panel, self.random = guide.panel, np.random.default_rng(0)
+    def __init__(self, guide: Guide[Array]) -> None:
+        self.panel: Panel[Array] = guide.panel
+        self.random = np.random.default_rng(0)
         self.steps: Array = like(self.panel.x, np.zeros((1, 1, self.horizon, 2)))
 
-    def __call__(self, now: Situation, course: Course) -> Course:
+    def __call__(self, now: Situation[Array], course: Course[Array]) -> Course[Array]:
         xp, cell = self.panel.xp, self.panel.cell
         reach = top_speed(cell) * cell.control.period
         steps = xp.concatenate([self.steps[:, :, 1:], self.steps[:, :, -1:]], 2)
@@ -61,13 +66,11 @@ class SamplingMpc:
             noise[:, 0] = 0
             tried = shorten(steps + like(steps, noise), reach)
             rank = self._cost(now, tried).argsort(1).argsort(1)
-            steps = (tried * (rank < self.elite)[..., None, None]).sum(
-                1, keepdims=True
-            ) / self.elite
+            steps = total(tried * (rank < self.elite)[..., None, None], 1) / self.elite
         self.steps = steps
         return Course.straight(now.position, course.heading, steps[:, 0, 0])
 
-    def _cost(self, now: Situation, steps: Array) -> Array:
+    def _cost(self, now: Situation[Array], steps: Array) -> Array:
         """[jobs, samples] for `steps` [jobs, samples, horizon, 2]."""
         panel, cell = self.panel, self.panel.cell
         jobs, target = len(steps), cell.surface.target_thickness
@@ -80,7 +83,7 @@ class SamplingMpc:
         return cost.reshape(jobs, -1)
 
 
-class Replanner:
+class Replanner(Generic[Array]):
     """Whole-path MPC: every period, a few gradient steps on all that is left of the raster."""
 
     iterations = 6
@@ -89,15 +92,17 @@ class Replanner:
     flow_memory = 10.0  # segments over which the present flow gives way to that
     cost = PathCost(waste=0.004, speeding=0.03, bending=5e-5)
 
-    def __init__(self, guide: Guide) -> None:
-        self.guide, self.panel, self.descent = guide, guide.panel, Descent()
+    def __init__(self, guide: Guide[Array]) -> None:
+        self.guide: Guide[Array] = guide
+        self.panel: Panel[Array] = guide.panel
+        self.descent: Descent[Array] = Descent()
         self.knots: Array = like(self.panel.x, guide.raster.knots[None])
-        self.volume: Array = guide.raster.volume  # [jobs, 1] m^3 of a whole segment
-        self._lattice = Lattice(self.panel)
-        self._numbers = like(self.panel.x, np.arange(len(guide.raster.knots)))
-        self._samples = like(self.panel.x, np.arange(MAX_ADVANCE + 1) / SAMPLES_PER_SEGMENT)
+        self.volume: Array = like(self.panel.x, [[guide.raster.volume]])  # m^3 of a segment
+        self._lattice: Lattice[Array] = Lattice(self.panel)
+        self._numbers: Array = like(self.panel.x, np.arange(len(guide.raster.knots)))
+        self._samples: Array = like(self.panel.x, np.arange(MAX_ADVANCE + 1) / SAMPLES_PER_SEGMENT)
 
-    def __call__(self, now: Situation, course: Course) -> Course:
+    def __call__(self, now: Situation[Array], course: Course[Array]) -> Course[Array]:
         xp, panel, cell = self.panel.xp, self.panel, self.panel.cell
         place = (now.progress[:, None] / SAMPLES_PER_SEGMENT).clip(max=len(self._numbers) - 1.01)
         passed = (self._numbers <= place)[..., None]

@@ -1,12 +1,13 @@
 """Everything known about a batch of jobs at the moment of a decision."""
 
 from dataclasses import dataclass
+from typing import Generic
 
 from arepo_core.arrays import Array
 
 
 @dataclass
-class Situation:
+class Situation(Generic[Array]):
     position: Array  # [jobs, 2] m, once the commands already given have taken effect
     velocity: Array  # [jobs, 2] m/s
     aim: Array  # [jobs, 2] m from the nozzle to the footprint's centre

@@ -5,8 +5,10 @@ The factors and limits below only bring each feature to about unit size. Models 
 
 from functools import cache
 from itertools import accumulate, pairwise
+from typing import Generic
 
-from arepo_core.arrays import Array, like, namespace
+from arepo_core.arrays import Array, like, namespace, total
+from arepo_core.geometry.panel import Panel
 from arepo_core.methods import Method
 from arepo_core.planning.course import Course
 from arepo_core.planning.guide import Guide
@@ -63,23 +65,26 @@ def conditions(features: Array, method: Method) -> Array:
     return namespace(features).concatenate([features[..., places[name]] for name in CONDITIONS], -1)
 
 
-class AgentView:
+class AgentView(Generic[Array]):
     """Turns a situation into the agents' features, and the truth into the decoder's target."""
 
-    def __init__(self, guide: Guide, method: Method) -> None:
-        self.guide, self.method, self.panel = guide, method, guide.panel
-        self.windows = Windows(guide.panel)
+    def __init__(self, guide: Guide[Array], method: Method) -> None:
+        self.guide: Guide[Array] = guide
+        self.panel: Panel[Array] = guide.panel
+        self.method = method
+        self.windows: Windows[Array] = Windows(guide.panel)
         self.unit = HEIGHT_UNIT * guide.raster.coat  # m
-        self._lookahead = like(self.panel.x, LOOKAHEAD)
-        self._probes = like(self.panel.x, [(u, v) for u in (-2, 0, 2) for v in (-2, 0, 2)])
+        self._lookahead: Array = like(self.panel.x, LOOKAHEAD)
+        self._probes: Array = like(self.panel.x, [(u, v) for u in (-2, 0, 2) for v in (-2, 0, 2)])
 
-    def features(self, now: Situation, course: Course) -> Array:
+    def features(self, now: Situation[Array], course: Course[Array]) -> Array:
         """[jobs, features]."""
         xp = self.panel.xp
         believes = self.method.view == "belief"
         error = self.panel.centred(now.remaining - now.need) / self.unit
-        maps = self._belief_maps(now, error) if believes else self._frame_maps(now)
-        pixels = self._sample([xp.ones_like(error), *maps], course)
+        maps: list[Array] = [xp.ones_like(error)]
+        maps += self._belief_maps(now, error) if believes else self._frame_maps(now)
+        pixels = self._sample(maps, course)
         near = self._neighbourhood(now.position)
         numbers = self._motion(now, course) | {
             "stride": xp.log(now.flow * self.guide.stride / 4).clip(-2.5, 2.5) * believes,
@@ -89,21 +94,21 @@ class AgentView:
             numbers |= self._certainty(now, error, near)
         if self.method.course != "free":
             numbers |= self._guidance(now, course)
-        names = list(layout(self.method))[len(maps) + 1 :]
-        parts = [numbers[name].reshape(len(pixels), -1) for name in names]
+        names = list(layout(self.method))[len(maps) :]
+        parts: list[Array] = [numbers[name].reshape(len(pixels), -1) for name in names]
         return xp.concatenate([pixels, *parts], 1).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
 
-    def target(self, now: Situation, course: Course, surface: Array) -> Array:
+    def target(self, now: Situation[Array], course: Course[Array], surface: Array) -> Array:
         """[jobs, PIXELS] the height error of the true `surface`, for the decoder to learn."""
         error = self.panel.centred(now.remaining - now.need + surface - now.estimate)
         return self._sample([error / self.unit], course).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
 
-    def _sample(self, maps: list[Array], course: Course) -> Array:
+    def _sample(self, maps: list[Array], course: Course[Array]) -> Array:
         stacked = self.panel.xp.stack(maps, 1) * self.panel.mask
         pixels = self.windows.sample(stacked, course.position, course.heading)
         return pixels.reshape(len(pixels), -1)
 
-    def _belief_maps(self, now: Situation, error: Array) -> list[Array]:
+    def _belief_maps(self, now: Situation[Array], error: Array) -> list[Array]:
         """Predicted final error, its deviation, and what the last frames show beyond it."""
         xp = self.panel.xp
         seen = ~xp.isnan(now.frames)
@@ -111,17 +116,17 @@ class AgentView:
         residual = residual.clip(-1, 1).sum(1) / FRAMES
         return [error, now.deviation / self.unit, residual, like(error, seen).sum(1) / FRAMES]
 
-    def _frame_maps(self, now: Situation) -> list[Array]:
+    def _frame_maps(self, now: Situation[Array]) -> list[Array]:
         """Each of the last frames about its mean, and then the masks."""
         xp = self.panel.xp
         seen = like(now.frames, ~xp.isnan(now.frames))
         goal = (now.estimate + now.coming + now.need)[:, None]
         heights = xp.where(seen > 0, now.frames - goal, 0.0) / self.unit
-        mean = heights.sum((2, 3), keepdims=True) / seen.sum((2, 3), keepdims=True).clip(min=1.0)
+        mean = total(heights, (2, 3)) / total(seen, (2, 3)).clip(min=1.0)
         heights = (heights - mean) * seen
         return [maps[:, age] for maps in (heights, seen) for age in range(FRAMES)]
 
-    def _motion(self, now: Situation, course: Course) -> dict[str, Array]:
+    def _motion(self, now: Situation[Array], course: Course[Array]) -> dict[str, Array]:
         """The nozzle's velocity, and how far it is from each side of the fence."""
         xp, panel, cell = self.panel.xp, self.panel, self.panel.cell
         sides = xp.stack([panel.lowest - now.position, panel.highest - now.position], 1)
@@ -145,9 +150,9 @@ class AgentView:
         y = position[:, 1:].clip(half, max(surface.height - half, half))
         inside = (abs(panel.y - y) < half)[..., None] * (abs(panel.x - x) < half)[:, None]
         weights = (inside + 1e-6) * panel.share  # an opening may fill the square
-        return like(position, weights / weights.sum((1, 2), keepdims=True))
+        return like(position, weights / total(weights, (1, 2)))
 
-    def _certainty(self, now: Situation, error: Array, near: Array) -> dict[str, Array]:
+    def _certainty(self, now: Situation[Array], error: Array, near: Array) -> dict[str, Array]:
         xp, variance = self.panel.xp, (now.deviation**2 * near).sum((1, 2))
         return {
             "flow_doubt": 4 * (now.flow_deviation / now.flow).clip(max=0.5),
@@ -155,7 +160,7 @@ class AgentView:
             "surface_doubt": 0.5 * xp.log(variance / self.unit**2 + 1e-2),
         }
 
-    def _guidance(self, now: Situation, course: Course) -> dict[str, Array]:
+    def _guidance(self, now: Situation[Array], course: Course[Array]) -> dict[str, Array]:
         """Where the guide leads, how fast, and how much it has left to lay near the nozzle."""
         xp, guide, cell = self.panel.xp, self.guide, self.panel.cell
         sigma = cell.spray.sigma

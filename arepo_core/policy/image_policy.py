@@ -39,7 +39,7 @@ def mean_action(layer: Callable[[str, Array], Array], features: Array, method: M
 
     maps = rectified("convolution", features[..., :pixels])
     projected = layer("projection", xp.concatenate([maps, features[..., pixels:]], -1))
-    centred = projected - projected.mean(-1, keepdims=True)
-    normalised = centred / ((centred * centred).mean(-1, keepdims=True) + 1e-5) ** 0.5
+    centred = projected - projected.mean(-1)[..., None]
+    normalised = centred / ((centred * centred).mean(-1)[..., None] + 1e-5) ** 0.5
     hidden = rectified("policy", xp.tanh(layer("norm", normalised)))
     return ACTION_SCALE * xp.tanh(layer("policy.2", hidden))

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Generic
 
-from arepo_core.arrays import Array, length, namespace
+from arepo_core.arrays import Array, length, namespace, total
 from arepo_core.methods import Method
 from arepo_core.planning.course import ACTION_LIMIT
 from arepo_core.policy import image_policy
@@ -14,7 +15,7 @@ VETO = 16.0  # more than any difference in recognition
 
 
 @dataclass
-class Opinions:
+class Opinions(Generic[Array]):
     """Each field starts [agents, jobs]."""
 
     state: Array  # d
@@ -72,14 +73,14 @@ def vote(means: Array, gaps: Array, method: Method) -> tuple[Array, Array]:
     return action, weights
 
 
-def _without_uncertainty(networks: Networks, features: Array) -> Opinions:
+def _without_uncertainty(networks: Networks[Array], features: Array) -> Opinions[Array]:
     """An image learner acts alone and decodes nothing, so its map of variances is NaN."""
     mean = image_policy.mean_action(networks.layer, features, networks.method)
     unknown, zero = networks.feature(features, "inside") * math.nan, 0 * mean[..., 0]
     return Opinions(features, mean, 0 * mean, unknown, zero, zero)
 
 
-def consult(networks: Networks, features: Array) -> Opinions:
+def consult(networks: Networks[Array], features: Array) -> Opinions[Array]:
     xp, weights = namespace(features), networks.weights
     if networks.method.image_learner:
         return _without_uncertainty(networks, features)
@@ -88,7 +89,7 @@ def consult(networks: Networks, features: Array) -> Opinions:
     decoded, window_variance = networks.reconstruct(state)
 
     inside = networks.feature(features, "inside").clip(0, 1) + 1e-6
-    share = inside / inside.sum(-1, keepdims=True)
+    share = inside / total(inside)
     variance = (window_variance * share).sum(-1)
 
     match networks.method.linker:

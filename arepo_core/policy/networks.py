@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,7 +105,7 @@ def monte_carlo_variance(means: Array, variances: Array) -> tuple[Array, Array]:
 
 
 @dataclass
-class Networks:
+class Networks(Generic[Array]):
     """Every agent's VAE, policy and critic.
 
     Features are [agents, jobs, features], or [1, jobs, features] to show all agents the same.

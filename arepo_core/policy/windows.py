@@ -1,5 +1,7 @@
 """Two nozzle-centred windows on the surface, turned and mirrored to the nozzle's heading."""
 
+from typing import Generic
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,15 +35,15 @@ _LINES = sum(side for side, _ in WINDOWS)
 PLACES = np.concatenate(_OFFSETS)[np.stack([_ALONG, _ACROSS], 1)]  # [PIXELS, 2] sigmas
 
 
-class Windows:
-    def __init__(self, panel: Panel) -> None:
-        self.panel = panel
+class Windows(Generic[Array]):
+    def __init__(self, panel: Panel[Array]) -> None:
+        self.panel: Panel[Array] = panel
         sigma, resolution = panel.cell.spray.sigma, max(panel.cell.surface.pitch)
         pitches = np.concatenate([np.full(side, pitch * sigma) for side, pitch in WINDOWS])
-        self._offsets = like(panel.x, np.concatenate(_OFFSETS) * sigma)
-        self._blur = like(panel.x, BLUR * pitches.clip(min=resolution))[:, None]
-        self._along_x = like(panel.x, _ACROSS * _LINES + _ALONG, "int64")
-        self._along_y = like(panel.x, _ALONG * _LINES + _ACROSS, "int64")
+        self._offsets: Array = like(panel.x, np.concatenate(_OFFSETS) * sigma)
+        self._blur: Array = like(panel.x, BLUR * pitches.clip(min=resolution))[:, None]
+        self._along_x: Array = like(panel.x, _ACROSS * _LINES + _ALONG, "int64")
+        self._along_y: Array = like(panel.x, _ALONG * _LINES + _ACROSS, "int64")
 
     def sample(self, maps: Array, position: Array, heading: Array) -> Array:
         """[jobs, channels, rows, columns] -> [jobs, channels, PIXELS], zero beyond the edges."""

@@ -1,7 +1,7 @@
 """What the nozzle lays. Planning, estimation, the checks, the report and the simulator share it."""
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from arepo_core.arrays import Array, namespace
 from arepo_core.geometry.panel import Panel
@@ -9,7 +9,7 @@ from arepo_core.geometry.panel import Panel
 REACH = 5.3  # sigmas beyond which `bell` is zero
 
 
-class Strokes(NamedTuple):
+class Strokes(NamedTuple, Generic[Array]):
     """A stretch of the nozzle's path, and what left the nozzle along it."""
 
     points: Array  # [jobs, n, 2] m
@@ -22,7 +22,7 @@ def bell(distance: Array, sigma: Array | float) -> Array:
     return (curve - 1e-6).clip(min=0.0) / (math.sqrt(2 * math.pi) * sigma)
 
 
-def profiles(panel: Panel, points: Array, sigma: Array | float) -> tuple[Array, Array]:
+def profiles(panel: Panel[Array], points: Array, sigma: Array | float) -> tuple[Array, Array]:
     """A Gaussian at each of `points` [jobs, n, 2], as its factors along y and x, in 1/m."""
     both = bell(panel.lines - points @ panel.line_axes, sigma)
     return both[..., : len(panel.y)], both[..., len(panel.y) :]
@@ -33,7 +33,9 @@ def lay(along_y: Array, along_x: Array, volumes: Array) -> Array:
     return (along_y * volumes[..., None]).mT @ along_x
 
 
-def deposit(panel: Panel, points: Array, volumes: Array, sigma: Array | None = None) -> Array:
+def deposit(
+    panel: Panel[Array], points: Array, volumes: Array, sigma: Array | None = None
+) -> Array:
     """Heights [jobs, rows, columns] from `volumes` [jobs, n], in m^3, laid at `points`.
 
     `sigma` replaces the described one. It may differ by job, by point and by line of the grid.

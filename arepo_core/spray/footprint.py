@@ -5,6 +5,8 @@ one axis, by a Hermite polynomial: the first shifts it, the second widens it, an
 flattens its top. A shape [jobs, modes] weights the modes; its first entry, the Gaussian's, is 1.
 """
 
+from typing import Generic
+
 import numpy as np
 
 from arepo_core.arrays import Array, like, namespace, to_numpy
@@ -33,15 +35,18 @@ def shaped(shape: Array, modes: Array) -> Array:
     return (shape[:, None] @ flat).reshape(-1, *modes.shape[2:])
 
 
-class Footprint:
-    """A footprint that is not `flexible` has the Gaussian as its only mode."""
+class Footprint(Generic[Array]):
+    """Lays each mode along a path. One that is not `flexible` has only the Gaussian."""
 
-    def __init__(self, panel: Panel, flexible: bool) -> None:
-        self.panel, self.flexible, self._sigma = panel, flexible, panel.cell.spray.sigma
+    def __init__(self, panel: Panel[Array], flexible: bool) -> None:
+        self.panel: Panel[Array] = panel
+        self.flexible, self._sigma = flexible, panel.cell.spray.sigma
         modes = MODES if flexible else MODES[:1]
-        self._along_x, self._along_y = (like(panel.x, axis, "int64") for axis in modes.T)
+        self._along_x: Array = like(panel.x, modes[:, 0], "int64")
+        self._along_y: Array = like(panel.x, modes[:, 1], "int64")
         shifts = np.eye(len(MODES))[: len(modes), SHIFTS]
-        self._shifts, self._others = like(panel.x, shifts), like(panel.x, 1 - shifts.sum(1))
+        self._shifts: Array = like(panel.x, shifts)
+        self._others: Array = like(panel.x, 1 - shifts.sum(1))
 
     def offset(self, shape: Array) -> Array:
         """[jobs, 2] m from the nozzle to the footprint's centre."""
@@ -58,7 +63,8 @@ class Footprint:
 
     def modes_of_path(self, points: Array, volume: float) -> Array:
         """As `modes`, for one long path [n, 2], in a time that grows with its length alone."""
-        panel, reach = self.panel, REACH * self._sigma
+        panel: Panel[Array] = self.panel
+        reach = REACH * self._sigma
         total = like(points, np.zeros((1, len(self._others), *panel.mask.shape)))
         for first in range(0, len(points), CHUNK):
             part = points[None, first : first + CHUNK]

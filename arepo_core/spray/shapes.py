@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Generic
 
 from arepo_core.arrays import Array, namespace
 from arepo_core.geometry.panel import Panel
@@ -14,7 +15,7 @@ FLAT_TOP = ((18 / 11, 66 / 85), (-9 / 11, 33 / 85), (2 / 11, 22 / 85))
 
 
 @dataclass
-class TrueFootprint:
+class TrueFootprint(Generic[Array]):
     """The footprint of each job's nozzle, as it really is."""
 
     terms: Array  # [jobs, terms, 2] of its shape
@@ -22,7 +23,7 @@ class TrueFootprint:
     ovality: Array  # [jobs, 1] its length along x over that along y
     off_axis: Array  # [jobs, 1] sigmas, along the diagonal
 
-    def deposit(self, panel: Panel, points: Array, volumes: Array) -> Array:
+    def deposit(self, panel: Panel[Array], points: Array, volumes: Array) -> Array:
         """Heights from `volumes` [jobs, 1 or n], in m^3, laid at each of `points` [jobs, n, 2]."""
         sigma, stretch = panel.cell.spray.sigma, self.ovality**0.5
         centres = points + self.off_axis[..., None] * (sigma / math.sqrt(2))

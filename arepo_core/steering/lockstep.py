@@ -1,18 +1,22 @@
 """A batch of jobs that advance one period at a time, as in training and evaluation."""
 
+from typing import Generic
+
 from arepo_core.arm.odometry import reckon_path, strokes_along
 from arepo_core.arrays import Array, ramp
-from arepo_core.planning.course import ACTIONS
+from arepo_core.planning.course import ACTIONS, Course
+from arepo_core.planning.situation import Situation
 from arepo_core.policy.linker import consult, vote
 from arepo_core.policy.networks import Networks
 from arepo_core.steering.steering import Steering
 
 
-class LockstepSteering:
+class LockstepSteering(Generic[Array]):
     """Call `steer` or `decide`, let the nozzles move for a period, then call `observe`."""
 
-    def __init__(self, steering: Steering, position: Array) -> None:
-        self.steering, self.command = steering, 0 * position
+    def __init__(self, steering: Steering[Array], position: Array) -> None:
+        self.steering: Steering[Array] = steering
+        self.command: Array = 0 * position
         self._assess(position, 0 * position)
 
     def restart(self, where: Array, scan: Array, variance: Array, position: Array) -> None:
@@ -28,7 +32,7 @@ class LockstepSteering:
         self.steering.follow(advance)
         return self.command
 
-    def decide(self, networks: Networks | None) -> tuple[Array, Array]:
+    def decide(self, networks: Networks[Array] | None) -> tuple[Array, Array]:
         """The velocity [jobs, 2] that the agents agree on, and their weights [agents, jobs]."""
         if networks is None:
             no_action = 0 * self.command[:, :1] * ramp(self.command, ACTIONS)
@@ -49,6 +53,6 @@ class LockstepSteering:
         return modes
 
     def _assess(self, position: Array, velocity: Array) -> None:
-        self.position = position
-        self.now = self.steering.situation(position, velocity)
-        self.course = self.steering.course(self.now)
+        self.position: Array = position
+        self.now: Situation[Array] = self.steering.situation(position, velocity)
+        self.course: Course[Array] = self.steering.course(self.now)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.arm.response import ArmResponse
 from arepo_core.arrays import Array, like, merge, to_numpy
-from arepo_core.estimation.filter import SurfaceFilter
+from arepo_core.estimation.filter import FilterState, SurfaceFilter
 from arepo_core.geometry.panel import Panel
 from arepo_core.methods import Method
 from arepo_core.planning.course import RETURN_GAIN, Course
@@ -44,7 +45,7 @@ def raster_for(cell: Workcell, method: Method, need: NDArray, start: tuple[float
 
 
 @dataclass
-class Memory:
+class Memory(Generic[Array]):
     goal: Array  # [jobs, rows, columns] m
     floor: Array  # [jobs, rows, columns] m; nothing lower can be the surface
     progress: Array  # [jobs] samples along the guide
@@ -53,12 +54,22 @@ class Memory:
     visibility: Array  # [jobs, rows, columns]
 
 
-class Steering:
-    """`scan` and `variance` [jobs, rows, columns] are the surface before spraying, without gaps.
+class Steering(Generic[Array]):
+    """Keeps each job's estimate and its place on the guide, and sets its course from them.
 
+    `scan` and `variance` [jobs, rows, columns] are the surface before spraying, without gaps.
     `substrate` is what lay under the first material, if the scan is of a job already begun.
     The jobs share one raster. It adds `need` [rows, columns], by default their mean lack.
     """
+
+    panel: Panel[Array]
+    filter: SurfaceFilter[Array]
+    state: FilterState[Array]
+    footprint: Footprint[Array]
+    guide: Guide[Array]
+    view: AgentView[Array]
+    memory: Memory[Array]
+    arm: ArmResponse[Array]
 
     def __init__(
         self,
@@ -66,11 +77,12 @@ class Steering:
         method: Method,
         scan: Array,
         variance: Array,
-        substrate: Array = None,
+        substrate: Array | None = None,
         need: NDArray | None = None,
         start: tuple[float, float] = ORIGIN,
     ) -> None:
-        self.cell, self.method, self.panel = cell, method, Panel(cell, scan)
+        self.cell, self.method = cell, method
+        self.panel = Panel(cell, scan)
         self.filter = SurfaceFilter(cell.camera.noise, scan, method.estimator)
         goal = self._goal(scan, scan if substrate is None else substrate)
         self.planned_need = to_numpy(goal - scan).mean(0) if need is None else need
@@ -83,8 +95,8 @@ class Steering:
         self.arm = ArmResponse.unknown(0 * scan[:, 0, :2], cell.control.period)
         self.start = start
         self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
-        self._samples = like(scan, np.arange(MAX_ADVANCE + 1))
-        self._axes = like(scan, np.eye(2))
+        self._samples: Array = like(scan, np.arange(MAX_ADVANCE + 1))
+        self._axes: Array = like(scan, np.eye(2))
 
     def restart(self, where: Array, scan: Array, variance: Array) -> None:
         """Begin anew the jobs marked in `where` [jobs]."""
@@ -92,7 +104,7 @@ class Steering:
         self.memory = merge(where, self._new_memory(scan, self._goal(scan, scan)), self.memory)
         self.arm = merge(where, self.arm.restarted(), self.arm)
 
-    def absorb(self, strokes: Strokes, frame: Array, metered_flow: Array) -> Array:
+    def absorb(self, strokes: Strokes[Array], frame: Array, metered_flow: Array) -> Array:
         """Take in a period: its strokes, its last frame, and its flow in m^3/s.
 
         Returns what the footprint's modes laid at nominal flow, [jobs, modes, rows, columns] m.
@@ -131,7 +143,9 @@ class Steering:
         overrun = OVERRUN * self.guide.stride * self.guide.volume / self.panel.area
         return ((self.panel.mean(need) + overrun) / left).clip(0.0, THICKENING[1])
 
-    def situation(self, position: Array, velocity: Array, unseen: Array = 0.0) -> Situation:
+    def situation(
+        self, position: Array, velocity: Array, unseen: Array | float = 0.0
+    ) -> Situation[Array]:
         """`unseen` is the deposit at nominal flow since the last period that was absorbed."""
         state, memory = self.state, self.memory
         shape, flow = memory.goal.shape, state.flow
@@ -161,7 +175,7 @@ class Steering:
             visibility=memory.visibility,
         )
 
-    def course(self, now: Situation) -> Course:
+    def course(self, now: Situation[Array]) -> Course[Array]:
         if self.method.course == "free":
             return self._free_course(now)
         xp, cell, guide = self.panel.xp, self.cell, self.guide
@@ -181,7 +195,7 @@ class Steering:
         )
         return self.planner(now, course) if self.planner else course
 
-    def _free_course(self, now: Situation) -> Course:
+    def _free_course(self, now: Situation[Array]) -> Course[Array]:
         """No course at all: the action is the velocity, and a unit of it half the top speed."""
         xp, cell, velocity = self.panel.xp, self.cell, now.velocity
         along_x = (abs(velocity[:, 0]) >= abs(velocity[:, 1]))[:, None, None]
@@ -194,7 +208,7 @@ class Steering:
         """Nothing can be taken away, so what already stands above the goal is left out of it."""
         return self.panel.xp.maximum(goal_surface(self.cell, substrate), scan)
 
-    def _new_memory(self, scan: Array, goal: Array) -> Memory:
+    def _new_memory(self, scan: Array, goal: Array) -> Memory[Array]:
         xp, target = self.panel.xp, self.cell.surface.target_thickness
         return Memory(
             goal=goal,
