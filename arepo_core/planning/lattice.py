@@ -45,7 +45,7 @@ class Lattice(Generic[Array]):
         panel: Panel[Array] = self.panel
         xp: ModuleType = panel.xp
         rows, columns = self._shape
-        from_corner = xp.subtract(panel.fenced(points), panel.lowest)
+        from_corner: Array = xp.subtract(panel.fenced(points), panel.lowest)
         place = xp.stack([*xp.moveaxis(from_corner, -1, 0)]) / self._pitch
         first = place.round()  # [2, jobs, n]: of the three nodes along x, and along y
         constant, linear, square = self._spline
