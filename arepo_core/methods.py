@@ -16,6 +16,8 @@ Linker = Literal["recognition", "gap", "probability", "equal"]
 
 @dataclass(frozen=True)
 class Method:
+    """One way to steer: what plans the course, and which agents correct it."""
+
     name: str
     # What the agents correct, or what steers alone when there are none.
     course: Literal["paced", "blind", "replanned", "sampled", "lowest", "free"] = "paced"

@@ -22,8 +22,9 @@ from arepo_sim.task import REWARD_SCALE, Task
 
 
 class SprayEnv(gymnasium.Env[NDArray, NDArray]):
-    """One episode is one job, and one step is one control period.
+    """The spraying task for any Gymnasium learner.
 
+    One episode is one job, and one step is one control period.
     The observation, the action and the reward are those of an agent of `method`. With "arepo" the
     action corrects the guide; with "arepo-paper" it is the velocity. `info` holds the period's
     `heightmap` (0 where not `seen`) and `nozzle_xy`, and on the last step the job's metrics.

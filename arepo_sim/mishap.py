@@ -35,6 +35,8 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Mishap:
+    """One thing that goes wrong in a simulated job, and when."""
+
     kind: str
     time: float  # s after the valve first opened; 0 means from before the job
     size: float = 0.0  # see KINDS

@@ -23,6 +23,8 @@ def check_device(device: str) -> None:
 
 @dataclass
 class Truth:
+    """What a simulator knows of its jobs, and the method does not."""
+
     substrate: Tensor  # [jobs, rows, columns] m
     surface: Tensor  # [jobs, rows, columns] m
     position: Tensor  # [jobs, 2] m

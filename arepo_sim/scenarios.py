@@ -7,6 +7,8 @@ from arepo_core.errors import InputError
 
 @dataclass(frozen=True)
 class Scenario:
+    """The conditions of a simulated job."""
+
     dropped: float  # share of cells lost at random from each frame
     plume: float  # share of cells that the plume hides
     flow_spread: float = 1.5  # the flow factor is log-uniform from 1 / spread to spread

@@ -27,6 +27,8 @@ PISTON_LEAST, PISTON_MOST = (2.0, 0.3, 0.0), (5.0, 0.6, 0.5)
 
 @dataclass
 class World(Truth):
+    """The true state of each simulated job."""
+
     velocity: Tensor  # [jobs, 2] m/s
     command: Tensor  # [jobs, 2] m/s, the last
     flow: Tensor  # [jobs] factor on the nominal flow, from now on
@@ -39,7 +41,10 @@ class World(Truth):
 
 
 class Simulator(Plant):
-    """`scenario` is one for all jobs or one for each. `substrate` replaces the random ones."""
+    """Plays a batch of cells: their arms, pumps, surfaces and cameras.
+
+    `scenario` is one for all jobs or one for each. `substrate` replaces the random ones.
+    """
 
     world: World
 

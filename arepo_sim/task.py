@@ -27,6 +27,8 @@ def start_lockstep(plant: Plant, method: Method) -> LockstepSteering:
 
 
 class Task:
+    """Rewards an agent for what its action does to a batch of jobs."""
+
     def __init__(self, plant: Plant, method: Method) -> None:
         self.plant, self.lockstep = plant, start_lockstep(plant, method)
         self.waste_price = torch.full_like(

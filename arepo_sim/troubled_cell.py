@@ -17,7 +17,10 @@ PATCH_SIDE = 0.3  # of the surface's shorter side, or more
 
 
 class TroubledCell(Simulator):
-    """A period is one `drive`, then one `frame` and one `meter`."""
+    """One simulated job with a valve, in which a mishap can happen.
+
+    A period is one `drive`, then one `frame` and one `meter`.
+    """
 
     def __init__(
         self,

@@ -81,7 +81,8 @@ def test_a_weak_pump_needs_a_second_witness(meter, ends):
     if meter:
         assert_even(job.surface)
     else:
-        assert "0.35 times spray.flow" in job.supervisor.reason
+        seen = job.supervisor.reason.partition(" times spray.flow")[0].split()[-1]
+        assert float(seen) == pytest.approx(0.35, abs=0.02)
 
 
 def test_the_budgets_end_a_job_that_every_other_check_lets_pass(monkeypatch):

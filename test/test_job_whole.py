@@ -8,9 +8,10 @@ import pytest
 from arepo_core import InputError, Workcell
 from arepo_core.arrays import shorten
 from arepo_core.job.layer_store import LayerStore
+from arepo_core.job.machine import SETTLING_TIMEOUT
 from arepo_core.job.session import Session
 from arepo_core.job.states import State
-from arepo_core.job.supervisor import SETTLING_TIMEOUT, Supervisor
+from arepo_core.job.supervisor import Supervisor
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.safety.limits import TICK
 

@@ -16,6 +16,8 @@ MAX_TRANSFORM_AGE = 1.5  # s; some publish even a fixed frame on /tf, once a sec
 
 @dataclass(frozen=True)
 class NozzlePose:
+    """Where the nozzle is in work_surface, and how it is turned."""
+
     position: Vector  # [3] m
     attitude: Matrix | None  # None if the arm reports none
 

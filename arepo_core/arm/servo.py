@@ -27,7 +27,10 @@ def halt_reason(code: int) -> str:
 
 @dataclass(frozen=True)
 class ServoUnits:
-    """The defaults stand for a Servo that does not say: a unitless one then runs slow, not fast."""
+    """Turns a velocity into the twist that MoveIt Servo expects.
+
+    The defaults stand for a Servo that does not say: a unitless one then runs slow, not fast.
+    """
 
     unitless: bool = False
     linear: float = math.inf  # m/s at most, which a unitless command of 1 asks for

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 ENOUGH = 30  # changes, for a median
 EXACT = 0.05  # of the described noise; only a simulator gives less
-REMEMBERED_FRAMES = 64
+REMEMBERED_FRAMES = 64  # more than any driver's ring of buffers
 
 
 class Noise:

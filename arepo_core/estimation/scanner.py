@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
 
-SCAN_FRAMES = 9
-MIN_SCAN_FRAMES = 3
+SCAN_FRAMES = 9  # their median has under half the noise of one
+MIN_SCAN_FRAMES = 3  # the fewest in which a stray height is outvoted
 SCAN_SPAN = 5.0  # s; older frames may show another panel
 
 
 class Scanner:
-    """Frames are [rows, columns] in m, and stamps are in s."""
+    """Makes one scan from the latest frames.
+
+    Frames are [rows, columns] in m, and stamps are in s.
+    """
 
     def __init__(self) -> None:
         self._frames: deque[tuple[float, NDArray[np.float32]]] = deque(maxlen=SCAN_FRAMES)

@@ -9,14 +9,16 @@ from numpy.typing import ArrayLike, NDArray
 from arepo_core.spray.deposit import Strokes
 from arepo_core.workcell import Workcell
 
-MAX_POSES = 20_000
-POINTS_PER_PERIOD = 8
-MAX_POINTS = 256
+MAX_POSES = 20_000  # 40 s of the fastest arms; it bounds the memory if nothing is forgotten
+POINTS_PER_PERIOD = 8  # well under a sigma apart at top speed
+MAX_POINTS = 256  # of one stretch, so that a long gap costs no more
 VELOCITY_SPAN = 0.04  # s over which poses are differenced
 MAX_EXTRAPOLATION = 0.15  # s beyond the last pose
 
 
 class Trail:
+    """Says where the nozzle was, and what it sprayed, between any two recent times."""
+
     def __init__(self, cell: Workcell) -> None:
         self.cell = cell
         self._times: list[float] = []

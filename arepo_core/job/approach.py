@@ -8,9 +8,9 @@ from arepo_core.arrays import Vector, shorten
 from arepo_core.safety.limits import STANDOFF_LIMIT
 from arepo_core.workcell import Workcell
 
-POSITION_GAIN = 3.0  # 1/s
+POSITION_GAIN = 3.0  # 1/s; any more would ring on an arm that lags
 STANDOFF_TOLERANCE = 0.02  # share of the stand-off, to begin spraying
-TEST_SIDE, LEAST_TEST_SIDE = 2.0, 0.15  # sigmas, and m
+TEST_SIDE, LEAST_TEST_SIDE = 2.0, 0.15  # sigmas, and m; enough to show speed and direction
 PATIENCE, SLOWNESS = 30.0, 10.0  # s, and times as long as the way would take at half speed
 
 

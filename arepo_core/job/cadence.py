@@ -7,7 +7,10 @@ SMOOTHING = 0.2  # weight of the newest gap between frames
 
 
 class Cadence:
-    """Times are in seconds. The updates drift into step with a camera that can keep the period."""
+    """Says when the estimator is next to update.
+
+    Times are in seconds. The updates drift into step with a camera that can keep the period.
+    """
 
     def __init__(self, period: float) -> None:
         self._period, self._slack = period, SLACK * period

@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 from arepo_core.job.inspection import Inspection, Judgement, Verdict
 
 PATIENCE = 3.0  # s without a useful sighting
-TIME_LIMIT = 60.0  # s
-MOVES = 2
+TIME_LIMIT = 60.0  # s; dust that has not settled by then will not
+MOVES = 2  # opposite corners; the arm cannot hide a cell from both
 CLEAR_SHARE = 0.3  # of the cells; with fewer in view it is dust that hides the rest, not the arm
 
 
 class Closeout:
-    """`judgement` is None while the inspection goes on. Times are in seconds."""
+    """Decides how long to inspect, and from where.
+
+    `judgement` is None while the inspection goes on. Times are in seconds.
+    """
 
     def __init__(self, inspection: Inspection) -> None:
         self.inspection, self._cell = inspection, inspection.cell

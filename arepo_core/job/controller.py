@@ -13,11 +13,14 @@ from arepo_core.job.caller_driven import CallerDrivenJob
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import Model, choose
 from arepo_core.policy.networks import Networks
+from arepo_core.safety.evidence.meter import check_reading
 from arepo_core.workcell import Workcell
 
 
 @dataclass(frozen=True)
 class Command:
+    """What `Controller` asks for in the coming period, and what it knows of the job."""
+
     velocity: NDArray[np.float32]  # [2] m/s in work_surface, to hold for one period
     done: bool  # the job has ended, for whatever cause
     estimate: NDArray[np.float32]  # [rows, columns] m
@@ -66,24 +69,23 @@ class Controller:
         """Call once a period, with its last frame and, if it is metered, its flow in m^3/s."""
         if self._job is None:
             raise InputError("call reset with a scan of the surface before step")
-        if flow is not None and not (math.isnan(flow) or 0 <= flow <= 100 * self.cell.spray.flow):
-            raise InputError(
-                f"a flow of {flow:g} m^3/s is impossible; spray.flow is {self.cell.spray.flow:g}"
-            )
+        reading = math.nan if flow is None else float(flow)
+        check_reading(reading, self.cell.spray.flow)
         frame, position = as_heightmap(self.cell, heightmap), self._position(nozzle_xy)
-        self._job.step(frame.copy(), position, math.nan if flow is None else float(flow))
+        self._job.step(frame.copy(), position, reading)
         return self._command(self._job)
 
     def _command(self, job: CallerDrivenJob) -> Command:
+        verdict, reason = job.ending
         return Command(
             velocity=job.velocity.astype(np.float32),
-            done=bool(job.verdict),
+            done=bool(verdict),
             estimate=job.belief.estimate,
             uncertainty=job.belief.uncertainty,
             weights=job.weights,
             flow=job.belief.flow,
-            verdict=str(job.verdict),
-            reason=job.reason,
+            verdict=str(verdict),
+            reason=reason,
             valve=job.valve,
             flow_command=self.cell.spray.flow * job.valve,
         )

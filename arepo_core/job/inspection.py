@@ -14,16 +14,18 @@ from arepo_core.workcell import Workcell
 
 SETTLING_TIME = 0.5  # s after the last material has landed, before a frame counts
 MIN_SIGHTINGS = 3  # that agree; dust that reads as surface does not hold still for so many
-MAX_SIGHTINGS = 64
+MAX_SIGHTINGS = 64  # of one cell, so that a noisy camera cannot draw the inspection out
 PRECISION = 0.06  # of the tolerance: the deviation to which a cell's height is averaged
 SLACK = 0.25  # of the tolerance: by how much an accepted cell might truly lie beyond it
-CONFIDENCE = 3.0  # deviations
+CONFIDENCE = 3.0  # deviations, so that noise alone does not decide a verdict
 CHANGE = 3.5  # deviations of a frame, beyond which a sighting is not of the same height
 REPLACED = 0.9  # share of the cells that must have changed, for another panel
 WATCH_TIME = 120.0  # s for which newer views still count
 
 
 class Verdict(StrEnum):
+    """How a job that ran to its end turned out."""
+
     ACCEPTED = "accepted"
     REJECTED = "rejected"
     UNVERIFIED = "unverified"
@@ -31,6 +33,8 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict, with its cause and place."""
+
     verdict: Verdict
     reason: str
 

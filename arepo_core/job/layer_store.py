@@ -13,8 +13,9 @@ from arepo_core.workcell import Workcell
 
 
 class LayerStore:
-    """One layer for each `owner` and size of surface, so that no other key's edit can orphan it.
+    """Saves and loads the unfinished layer.
 
+    One layer for each `owner` and size of surface, so that no other key's edit can orphan it.
     Files of format 1 were named by a hash of all the surface's keys: any that fits the grid counts.
     """
 

@@ -13,14 +13,13 @@ from arepo_core.estimation.scanner import Scanner
 from arepo_core.job.closeout import Closeout
 from arepo_core.job.inspection import Inspection
 from arepo_core.job.states import Outlook, State
-from arepo_core.job.supervisor import DECISION_TIMEOUT, POSE_TIMEOUT
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.methods import Method
 from arepo_core.planning.raster import ORIGIN
 from arepo_core.safety.dust import DustWatch
 from arepo_core.safety.evidence.meter import MeterCheck
 from arepo_core.safety.site import objection, without_arm
-from arepo_core.safety.timeouts import CLOCK_SKEW, StreamTimeout
+from arepo_core.safety.timeouts import CLOCK_SKEW, DECISION_TIMEOUT, POSE_TIMEOUT, StreamTimeout
 from arepo_core.safety.watchdog import SILENCE
 from arepo_core.spray.metrics import goal_surface
 from arepo_core.spray.valve import ValveLog

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class State(StrEnum):
+    """The states of a job, as `status` names them."""
+
     IDLE = "idle"
     READY = "ready"
     APPROACHING = "approaching"

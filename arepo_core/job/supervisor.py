@@ -1,4 +1,4 @@
-"""The job's state machine, which alone decides whether the arm moves and the valve opens."""
+"""What alone decides, on a robot, whether the arm moves and the valve opens."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,78 +7,51 @@ import numpy as np
 
 from arepo_core.arrays import Vector, shorten
 from arepo_core.geometry.rotations import Matrix
-from arepo_core.job.approach import Approach, towards
+from arepo_core.job.approach import towards
 from arepo_core.job.inspection import Verdict
+from arepo_core.job.machine import JobMachine
 from arepo_core.job.states import Outlook, State
-from arepo_core.safety.arm_watch import ArmWatch
 from arepo_core.safety.attitude import AttitudeHold, aim_complaint
 from arepo_core.safety.limits import REACTION, TICK, Limits
-from arepo_core.safety.timeouts import StreamTimeout
+from arepo_core.safety.timeouts import CAMERA_TIMEOUT, DECISION_TIMEOUT, POSE_TIMEOUT, StreamTimeout
 from arepo_core.spray.valve import ValveLog
 from arepo_core.workcell import Workcell
 
-# Each leaves room for a tick and a hop within its promise: 0.3 s, 2 s and three periods.
-POSE_TIMEOUT = 0.23  # s
-CAMERA_TIMEOUT = 1.9  # s
-DECISION_TIMEOUT = 2.7  # periods
-
 PLANNING_TIMEOUT = 60.0  # s from `start` to the first decision; the arm stands still meanwhile
-SETTLING_TIMEOUT = 60.0  # s; after a longer pause, nobody expects the arm to set off by itself
 SLOWED_TIMEOUT = 1.0  # s that the arm's driver may hold back a spraying nozzle
-INSPECTION_TIMEOUT = 90.0  # s; the estimator gives its verdict well within it
-
-DUST_NEVER_SETTLED = f"the camera still sees too little after {SETTLING_TIMEOUT:g} s"
-INSPECTING = "the valve is shut; looking at the finished layer"
 
 
 @dataclass(frozen=True)
 class ArmCommand:
+    """What goes to the arm and the valve for one tick."""
+
     velocity: Vector  # [3] m/s in work_surface
     valve_open: bool
     turn: Vector = field(default_factory=lambda: np.zeros(3))  # [3] rad/s in work_surface
 
 
-class Supervisor:
-    """Feed it poses, frames and decisions, and ask it for a command every TICK seconds.
+class Supervisor(JobMachine):
+    """Runs a job on a real clock: it times out every input, and limits every command.
 
+    Feed it poses, frames and decisions, and ask it for a command every TICK seconds.
     In a dry run it goes through the same states, but never opens the valve.
     """
 
     def __init__(self, cell: Workcell, dry_run: bool = False) -> None:
-        self.cell = cell
-        self.dry_run = dry_run
+        super().__init__(cell, TICK, dry_run)
         self.interlock = ""  # any further reason why no job may run
         self.slowed = ""  # why the arm's driver is holding the arm back
-        self.state = State.IDLE
-        self.reason = "starting"
-        self.started = 0.0
-        self.cancelled = False  # the job was given up, and no other has been started since
-        self.outlook = Outlook()
         self.pose = StreamTimeout("nozzle pose", POSE_TIMEOUT)
         self.camera = StreamTimeout("heightmap from the camera", CAMERA_TIMEOUT, from_stamp=True)
         self.decisions = StreamTimeout(
             "decision", DECISION_TIMEOUT * cell.control.period, from_stamp=True
         )
-        self.arm = ArmWatch(cell)
-        self._limits = Limits(cell)
-        self._approach: Approach | None = None  # while the nozzle travels with the valve shut
+        self._limits, self._attitude = Limits(cell), AttitudeHold(cell)
         self._objection = ""
-        self._entered_at = 0.0
-        self._valve = ValveLog(cell.spray.valve_delay)
-        self._attitude = AttitudeHold(cell)
-        self._settling_since: float | None = None
         self._unhindered_at = 0.0
-        self._position = np.zeros(3)
-        self._position_stamp = 0.0
         self._decided = np.zeros(2)
         self._velocity = np.zeros(3)
         self._commanded_at = -math.inf
-
-    @property
-    def active(self) -> bool:
-        """Whether the arm may move without another `start`."""
-        moving = self.state in (State.APPROACHING, State.SPRAYING, State.INSPECTING)
-        return moving or self._settling_since is not None
 
     @property
     def verdict(self) -> str:
@@ -111,19 +84,9 @@ class Supervisor:
             self.decisions.refuse("it is not finite")
             self._decided = np.zeros(2)
             return
-        if not self.decisions.feed(now, stamp):
-            return
-        was_planning = self._planning
-        if self.state is not State.DONE or (outlook.verdict and self._answers_start(outlook)):
-            self.outlook, self._decided = outlook, velocity
-        if self._answers_start(outlook) and outlook.fault and not self.cancelled:
-            self._enter(State.FAULT, outlook.fault)  # in any state, since a valve may leak
-        elif self.state is State.DONE and not self.dry_run:
-            self.reason = self.outlook.finding
-        elif self.active and not self._planning:
-            if was_planning:
-                self.arm.stall.restart(now)
-            self._proceed(now)
+        if self.decisions.feed(now, stamp):
+            self._decided = velocity
+            self._hear_outlook(now, outlook)
 
     def start(self, now: float) -> tuple[bool, str]:
         """Begin a job, or carry on after a stop or fault. Returns whether it did, and why."""
@@ -131,10 +94,8 @@ class Supervisor:
             return False, f"already {self.state}" + (f": {self.reason}" if self.reason else "")
         if complaint := self._refusal(now):
             return False, complaint
-        self.started, self.cancelled = now, False
-        self.arm.restart(now)
         self._attitude.hold()
-        self._travel(now, "", test=True)
+        self._begin(now)
         return True, "started"
 
     def stop(self) -> str:
@@ -153,11 +114,6 @@ class Supervisor:
             self._enter(State.IDLE, "cancelled")
         return "cancelled"
 
-    def abort(self, reason: str) -> None:
-        """End a running job with a fault, if there is a reason."""
-        if self.active and reason:
-            self._enter(State.FAULT, reason)
-
     def command(self, now: float) -> ArmCommand:
         if now < self._commanded_at:
             self._valve = ValveLog(self.cell.spray.valve_delay)
@@ -171,20 +127,7 @@ class Supervisor:
         if self.state in (State.IDLE, State.READY):
             complaint = self._refusal(now)
             self._enter(State.IDLE if complaint else State.READY, complaint)
-        elif self.active and (fault := self._fault(now)):
-            self._enter(State.FAULT, fault)
-        elif self.state is State.SPRAYING and self.arm.has_slowed(now):
-            self._travel(now, "the arm has slowed down; planning for its speed")
-            self.abort(self.arm.adopt_speed(now))
-
-        ending = not self._planning and (self.outlook.done or self.outlook.blind)
-        spraying = self.state is State.SPRAYING and not ending
-        valve_open = spraying and self.arm.stall.moving(now) and not self.slowed
-        self._valve.note(now, valve_open)
-        # The nozzle travels on until the last material has landed, or it would leave a mound.
-        if self.active and ending and self._valve.drained(now):
-            self._wind_down(now)
-
+        valve_open = self._advance(now, self.arm.stall.moving(now) and not self.slowed)
         if self.active or self.state is State.DONE:
             rest = self._resting_point(now)
             self._velocity = self._limits.apply(self._wanted(now, rest), self._velocity, rest, dt)
@@ -192,63 +135,6 @@ class Supervisor:
             self._velocity = np.zeros(3)
         turn = self._attitude.correction() if self._steering else np.zeros(3)
         return ArmCommand(self._velocity, valve_open and not self.dry_run, turn)
-
-    def _enter(self, state: State, reason: str) -> None:
-        if state is not self.state:
-            self._entered_at = self._commanded_at
-        self.state, self.reason, self._settling_since, self._approach = state, reason, None, None
-
-    def _travel(self, now: float, reason: str, test: bool = False) -> None:
-        state = State.INSPECTING if self.state is State.INSPECTING else State.APPROACHING
-        self._entered_at = self._entered_at if state is State.INSPECTING else now
-        self._enter(state, reason)
-        self._approach = Approach(self.cell, now, self.arm.stall.step, TICK, test)
-
-    def _proceed(self, now: float) -> None:
-        """Act on a fresh decision. Beginning on one, not between two, gives it its whole period."""
-        outlook, approach = self.outlook, self._approach
-        positions = self._position, self._resting_point(now)
-        arrived = approach is not None and approach.arrived(outlook.entry, *positions)
-        if self.state is State.INSPECTING:
-            away = math.dist(self._position[:2], outlook.entry) > self.cell.spray.sigma
-            if outlook.verdict:
-                self._enter(State.DONE, outlook.finding)
-            elif arrived or not outlook.blind:
-                self._enter(State.INSPECTING, INSPECTING)
-            elif approach is None and away:
-                self.arm.stall.restart(now)
-                self._travel(now, "moving the arm out of the camera's way")
-        elif outlook.done or outlook.blind:
-            return
-        elif self.state is State.PAUSED:
-            self.arm.stall.restart(now)
-            self._travel(now, "the dust has settled")
-        elif approach and arrived and approach.tests:
-            self._travel(now, self.reason)
-            self.abort(self.arm.adopt_speed(now))
-        elif arrived:
-            self.arm.stall.restart(now)
-            self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")
-
-    def _wind_down(self, now: float) -> None:
-        if self.outlook.done and self.dry_run:
-            self._enter(State.DONE, "the dry run is over")
-        elif self.outlook.done and self.state is not State.INSPECTING:
-            self._enter(State.INSPECTING, INSPECTING)
-        elif not self.outlook.done and self._settling_since is None:
-            self._enter(State.PAUSED, "letting the dust settle; the job will carry on by itself")
-            self._settling_since = now
-
-    @property
-    def _steering(self) -> bool:
-        return (self.state is State.SPRAYING or self._approach is not None) and not self._planning
-
-    def _answers_start(self, outlook: Outlook) -> bool:
-        return abs(outlook.started - self.started) < 1e-3
-
-    @property
-    def _planning(self) -> bool:
-        return not self._answers_start(self.outlook) or self.outlook.arm_speed != self.arm.speed
 
     def _refusal(self, now: float) -> str:
         """Why no job may start."""
@@ -275,22 +161,9 @@ class Supervisor:
             return f"no plan after {PLANNING_TIMEOUT:g} s" if waited > PLANNING_TIMEOUT else ""
         if silence := self.outlook.problem or self.decisions.complaint(now):
             return silence
-        if self._settling_since is not None and now - self._settling_since > SETTLING_TIMEOUT:
-            return DUST_NEVER_SETTLED
-        if self.state is State.INSPECTING and waited > INSPECTION_TIMEOUT:
-            return f"no verdict after {INSPECTION_TIMEOUT:g} s"
-        return self._arm_fault(now) if self._steering else ""
-
-    def _arm_fault(self, now: float) -> str:
-        if now - self._unhindered_at > SLOWED_TIMEOUT:
+        if self._steering and now - self._unhindered_at > SLOWED_TIMEOUT:
             return self.slowed
-        late = self._approach.complaint(now) if self._approach else ""
-        spraying = self.state is State.SPRAYING
-        return self._attitude.complaint() or self.arm.complaint(now, spraying) or late
-
-    def _resting_point(self, now: float) -> Vector:
-        age = float(np.clip(now - self._position_stamp, 0, POSE_TIMEOUT))
-        return self._position + self.arm.response.run_on(age)
+        return (self._attitude.complaint() if self._steering else "") or super()._fault(now)
 
     def _wanted(self, now: float, rest: Vector) -> Vector:
         if not self._steering:

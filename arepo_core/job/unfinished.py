@@ -22,6 +22,8 @@ ALIKE = 0.6  # share of the cells that agree, but for a shift and a tilt, on the
 
 @dataclass(frozen=True)
 class UnfinishedLayer:
+    """What is kept of a job that was cut off, to recognise its surface and go on."""
+
     bookmark: Bookmark
     estimate: NDArray[np.float32]  # [rows, columns] m, the surface as it was last known
 

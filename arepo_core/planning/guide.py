@@ -9,9 +9,9 @@ from arepo_core.geometry.panel import Panel, midpoints
 from arepo_core.planning.raster import Raster
 from arepo_core.spray.footprint import Footprint
 
-SAMPLES_PER_SEGMENT = 4
+SAMPLES_PER_SEGMENT = 4  # so that a sample is about 0.3 sigma long
 MAX_ADVANCE = 12  # samples in one period, about 3.6 sigma
-MAX_LOOKAHEAD = 48  # samples
+MAX_LOOKAHEAD = 48  # samples, beyond all that an agent is shown
 RUN_ON = 0.4  # share of the raster that is retraced, to and fro, if the job outlasts it
 
 

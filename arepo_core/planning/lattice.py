@@ -15,13 +15,15 @@ from arepo_core.arrays import Array, like, scatter_sum
 from arepo_core.geometry.panel import Panel
 from arepo_core.spray.deposit import bell
 
-PITCH = 0.5  # sigmas
+PITCH = 0.5  # sigmas; fine enough for that accuracy
 
 # The spline's three weights: their terms in 1, d and d^2, for an offset d from the middle node.
 _SPLINE = [[1 / 8, 3 / 4, 1 / 8], [-1 / 2, 0, 1 / 2], [1 / 2, -1, 1 / 2]]
 
 
 class Lattice(Generic[Array]):
+    """Lays a whole path at once, and gives the gradient by which to improve it."""
+
     def __init__(self, panel: Panel[Array]) -> None:
         self.panel: Panel[Array] = panel
         sigma = panel.cell.spray.sigma

@@ -16,7 +16,10 @@ def subdivide(knots: Array, parts: int) -> Array:
 
 @dataclass(frozen=True)
 class PathCost:
-    """Weights beside that of the squared error. Heights count in targets, lengths in sigmas."""
+    """What makes one path better than another.
+
+    Weights beside that of the squared error. Heights count in targets, lengths in sigmas.
+    """
 
     waste: float = 0.005  # on the volume that misses
     speeding: float = 0.02  # on a segment's length beyond its limit, squared

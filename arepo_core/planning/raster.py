@@ -12,10 +12,10 @@ from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
 from arepo_core.workcell import Workcell
 
-MAX_AREA = 40_000  # sigmas squared
+MAX_AREA = 40_000  # sigmas squared; a larger plan would keep `start` waiting too long
 LANE_SPACING = 2.1  # sigmas; the ripple between such lanes is 2% of a coat
 EASY_STRIDE = 2.0  # sigmas a period, at top speed
-KNOT_SPACING = 1.2  # sigmas, on average
+KNOT_SPACING = 1.2  # sigmas on average; closer knots make the layer no more even
 TURN_INSET = 0.5  # sigmas short of the edge at which a lane ends, before the fit moves it
 FIT_RATE = 0.07  # sigmas a step
 ANCHOR = 1e-4  # pull of each knot to where it started, so that lanes stay lanes
@@ -24,6 +24,8 @@ ORIGIN = (0.0, 0.0)
 
 @dataclass(frozen=True)
 class RasterDesign:
+    """How a raster is laid out and optimised."""
+
     max_coats: int = 6
     passes_a_coat: float = 1.6  # about the thinnest coat to plan, in passes at top speed
     headroom: float = 1.45  # top speed over planned speed, so that high flow can be outrun
@@ -34,6 +36,8 @@ class RasterDesign:
 
 @dataclass(frozen=True)
 class Raster:
+    """A planned path, in segments that each lay the same volume."""
+
     knots: NDArray[np.float32]  # [n + 1, 2] m
     headings: NDArray[np.float32]  # [n, 2, 2]; rows: along the lane, and towards the next lane
     volume: float  # m^3 that each segment lays

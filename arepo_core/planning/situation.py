@@ -8,6 +8,8 @@ from arepo_core.arrays import Array
 
 @dataclass
 class Situation(Generic[Array]):
+    """What the planners and the agents decide from."""
+
     position: Array  # [jobs, 2] m, once the commands already given have taken effect
     velocity: Array  # [jobs, 2] m/s
     aim: Array  # [jobs, 2] m from the nozzle to the footprint's centre

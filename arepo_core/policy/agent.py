@@ -18,6 +18,8 @@ from arepo_core.workcell import Workcell
 
 @dataclass(frozen=True)
 class Proposal:
+    """One agent's action, and how far it is to be trusted."""
+
     mean: NDArray[np.float32]  # of the action
     deviation: NDArray[np.float32]
     variance: float  # equation 7, in the windows' height unit
@@ -26,6 +28,8 @@ class Proposal:
 
 
 class Agent:
+    """One member of a model, which answers features with a proposal."""
+
     def __init__(self, model: Model, index: int) -> None:
         if not 0 <= index < model.agents:
             raise InputError(f"there is no agent {index}: the model has {model.agents}")

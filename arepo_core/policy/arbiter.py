@@ -17,12 +17,16 @@ from arepo_core.workcell import Workcell
 
 @dataclass(frozen=True)
 class Decision:
+    """The velocity that the agents agreed on, and the weight of each."""
+
     velocity: NDArray[np.float32]  # [2] m/s, to hold for one period
     advance: float  # samples along the guide
     weights: NDArray[np.float32]  # [agents]; all zero if none answered
 
 
 class Arbiter:
+    """Links the agents' proposals, and applies the result to the course."""
+
     def __init__(self, cell: Workcell, method: str | Method = "arepo") -> None:
         self.panel, self.method = Panel(cell, np.zeros(0)), method_named(method)
 

@@ -6,7 +6,10 @@ Vote = TypeVar("Vote")
 
 
 class Ballot(Generic[Vote]):
-    """Beliefs are named by their time, in seconds. A vote may arrive before its belief."""
+    """Collects the agents' proposals for one belief.
+
+    Beliefs are named by their time, in seconds. A vote may arrive before its belief.
+    """
 
     def __init__(self, agents: int) -> None:
         self._latest: list[tuple[float, Vote] | None] = [None] * agents

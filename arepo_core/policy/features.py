@@ -17,7 +17,7 @@ from arepo_core.planning.situation import Situation
 from arepo_core.policy.windows import PIXELS, Windows
 from arepo_core.spray.deposit import profiles
 
-FRAMES = 4
+FRAMES = 4  # that an agent sees; about a second
 HEIGHT_UNIT = 0.2  # coats; an error that matters is then about 1
 FEATURE_LIMIT = 6.0  # a wild input must not drive the networks far beyond their training
 NEIGHBOURHOOD = 16.0  # sigmas a side, over which the conditions are averaged

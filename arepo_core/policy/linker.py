@@ -16,7 +16,7 @@ VETO = 16.0  # more than any difference in recognition
 
 @dataclass
 class Opinions(Generic[Array]):
-    """Each field starts [agents, jobs]."""
+    """What every agent makes of the same features. Each field starts [agents, jobs]."""
 
     state: Array  # d
     mean: Array  # of the action

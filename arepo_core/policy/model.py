@@ -70,6 +70,8 @@ RANGES: dict[str, tuple[Callable[[Workcell], float], float, float]] = {
 
 @dataclass(frozen=True)
 class Model:
+    """A trained ensemble: its weights, and what it was trained on."""
+
     card: Card
     weights: dict[str, NDArray[np.float32]]
 

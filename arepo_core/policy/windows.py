@@ -12,7 +12,7 @@ from arepo_core.spray.deposit import bell
 WINDOWS = ((12, 1.0), (8, 3.0))  # pixels a side, and sigmas a pixel
 PIXELS = sum(side * side for side, _ in WINDOWS)
 FINE_PIXELS = WINDOWS[0][0] ** 2
-BLUR = 0.5  # pixels
+BLUR = 0.5  # pixels, so that a coarse pixel averages what it covers
 
 _OFFSETS = [(np.arange(side) - (side - 1) / 2) * pitch for side, pitch in WINDOWS]
 
@@ -36,6 +36,8 @@ PLACES = np.concatenate(_OFFSETS)[np.stack([_ALONG, _ACROSS], 1)]  # [PIXELS, 2]
 
 
 class Windows(Generic[Array]):
+    """Samples maps of the surface into the pixels that an agent sees."""
+
     def __init__(self, panel: Panel[Array]) -> None:
         self.panel: Panel[Array] = panel
         sigma, resolution = panel.cell.spray.sigma, max(panel.cell.surface.pitch)

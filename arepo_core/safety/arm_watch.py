@@ -13,11 +13,14 @@ MAX_GAIN = 1.5  # of measured over commanded speed
 ASTRAY = 0.04  # m that the arm may travel in a direction which no command explains
 CORNERING = 0.1  # s of that at top speed on top, while spraying: no model is exact in turns
 SLOWER, SUDDENLY_SLOWER = 0.8, 0.65  # shares of the planned speed that call for a new plan
-SLOWER_FOR, CRAWLING_FOR = 0.5, 0.22  # s
+SLOWER_FOR, CRAWLING_FOR = 0.5, 0.22  # s; longer than a turn, and about one period
 
 
 class ArmWatch:
-    """`speed` is the share of the commanded speed that the job is to be planned for."""
+    """Finds fault with an arm that does not do as it is told, and measures its speed.
+
+    `speed` is the share of the commanded speed that the job is to be planned for.
+    """
 
     def __init__(self, cell: Workcell) -> None:
         self.cell, self.speed = cell, 1.0

@@ -8,8 +8,8 @@ from arepo_core.arrays import Vector, shorten
 from arepo_core.geometry.rotations import Matrix, to_vector
 from arepo_core.workcell import Workcell
 
-GAIN = 2.0  # 1/s
-MAX_TURN = 0.2  # rad/s
+GAIN = 2.0  # 1/s; slow beside the lag of any arm, so that it cannot ring
+MAX_TURN = 0.2  # rad/s; the correction is only for drift
 
 
 def aim_complaint(cell: Workcell, attitude: Matrix | None) -> str:

@@ -39,7 +39,10 @@ class Period:
 
 
 class Audit:
-    """Maps are [rows, columns] in m. `scan` and `substrate` are NaN where they showed nothing."""
+    """Puts each period through every check, and keeps what is plainly wrong from the filter.
+
+    Maps are [rows, columns] in m. `scan` and `substrate` are NaN where they showed nothing.
+    """
 
     budget: Budget
 

@@ -14,7 +14,10 @@ MOUND = 0.65  # full layers above the goal, as estimated
 
 
 class Budget:
-    """Counts from a `start`, with `planned` s of spraying ahead. Maps are [rows, columns] in m."""
+    """Ends a job that has spent too much time or material, in all or in one place.
+
+    Counts from a `start`, with `planned` s of spraying ahead. Maps are [rows, columns] in m.
+    """
 
     def __init__(self, cell: Workcell, planned: float, height: NDArray, goal: NDArray) -> None:
         self._cell, self._planned = cell, planned

@@ -8,7 +8,7 @@ from arepo_core.workcell import Workcell
 BLACKOUT = 3.0  # s in which no frame showed anything
 LOOK_TIME = 1.0  # s of frames before the job carries on
 CLEAR_SHARE = 0.5  # of the cells that the scan showed
-RECOVERED = 0.5  # of the tolerance
+RECOVERED = 0.5  # of the tolerance; less than pauses a job, so that it does not flutter
 
 
 class DustWatch:

@@ -7,12 +7,14 @@ import numpy as np
 from arepo_core.arrays import Vector, shorten
 from arepo_core.workcell import Workcell
 
-TICK = 0.02  # s between commands
+TICK = 0.02  # s between commands; 50 Hz is usual for Servo
 REACTION = 2 * TICK  # s that a command may stay in force before the next one brakes
 STANDOFF_LIMIT = 0.1  # share of the stand-off by which a spraying nozzle may be off it
 
 
 class Limits:
+    """Holds a velocity to the workcell's speed, acceleration and fence."""
+
     def __init__(self, cell: Workcell) -> None:
         self.max_speed = cell.nozzle.max_speed
         self.max_acceleration = cell.nozzle.max_acceleration

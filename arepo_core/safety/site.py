@@ -15,7 +15,7 @@ from arepo_core.workcell import Workcell
 
 ARM_MARGIN = 0.1  # share of the gap from the target up to the nozzle
 ARM_REACH = 0.12  # m from the nozzle, within which the arm's lowest piece lies
-ARM_WIDTH = 0.32  # m at most
+ARM_WIDTH = 0.32  # m at most; a wider thing at the nozzle is an obstacle
 TOOL_LENGTH = 0.15  # m by which the arm's other pieces are behind the nozzle's tip
 PROUD = 2.0  # targets above the goal, or above the ground beside it
 SHEER = 1.0  # rise over run, which no sprayable rock keeps up over such a height

@@ -2,6 +2,11 @@
 
 import math
 
+# Each leaves room for a tick and a hop within its promise: 0.3 s, 2 s and three periods.
+POSE_TIMEOUT = 0.23  # s
+CAMERA_TIMEOUT = 1.9  # s
+DECISION_TIMEOUT = 2.7  # periods
+
 CLOCK_SKEW = 0.25  # s that a stamp may lie ahead of our clock
 
 

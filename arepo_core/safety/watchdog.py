@@ -14,7 +14,10 @@ CLOCK_LEAP = 2.0  # s between two ticks, which no simulator's speed explains
 
 
 class Deadman:
-    """The watchdog's side. It leaves alone a controller that it has not heard yet."""
+    """Stops the arm when the nozzle controller falls silent.
+
+    It leaves alone a controller that it has not heard yet.
+    """
 
     def __init__(self) -> None:
         self._deadline = math.inf
@@ -38,7 +41,10 @@ class Deadman:
 
 
 class Pulse:
-    """The controller's side. It gives up a job that the watchdog may have stopped."""
+    """Tells the nozzle controller when its watchdog has stepped in, or has died.
+
+    It gives up a job that the watchdog may have stopped.
+    """
 
     def __init__(self) -> None:
         self._beat = self._ticked = math.inf

@@ -7,7 +7,10 @@ HISTORY = 32  # changes; poses may arrive after the valve has changed again
 
 
 class ValveLog:
-    """A command takes effect at the surface `delay` seconds later."""
+    """Remembers the valve's commands, to tell when material is landing.
+
+    A command takes effect at the surface `delay` seconds later.
+    """
 
     def __init__(self, delay: float) -> None:
         self.delay = delay

@@ -31,6 +31,8 @@ LEAST_LANDING = 0.1  # share of the flow; it keeps the time left finite
 
 
 class Frame(NamedTuple):
+    """A heightmap that waits for the filter."""
+
     stamp: float  # s
     heights: NDArray  # [rows, columns] m
     repeated: bool  # the camera had sent it before
@@ -38,6 +40,8 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Belief:
+    """What is known of a job in one period, and the course that follows from it."""
+
     estimate: NDArray[np.float32]  # [rows, columns] m
     uncertainty: NDArray[np.float32]  # its standard deviation
     seen: NDArray[np.float32]  # the last frames, NaN where they showed nothing
@@ -53,8 +57,9 @@ class Belief:
 
 
 class ClockedSteering:
-    """Times are seconds on any one clock.
+    """Steers one real job, putting its measurements in order by their stamps.
 
+    Times are seconds on any one clock.
     The filter runs as far as the newest frame, so a late frame meets the surface as it was when
     the frame was taken. What was laid since then is added at the estimated flow.
     Everything passes the `audit` first, which keeps from the filter what is plainly wrong.

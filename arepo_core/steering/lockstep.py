@@ -12,7 +12,10 @@ from arepo_core.steering.steering import Steering
 
 
 class LockstepSteering(Generic[Array]):
-    """Call `steer` or `decide`, let the nozzles move for a period, then call `observe`."""
+    """Steers a batch of simulated jobs, whose measurements all come at the end of a period.
+
+    Call `steer` or `decide`, let the nozzles move for a period, then call `observe`.
+    """
 
     def __init__(self, steering: Steering[Array], position: Array) -> None:
         self.steering: Steering[Array] = steering

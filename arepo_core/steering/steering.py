@@ -46,6 +46,8 @@ def raster_for(cell: Workcell, method: Method, need: NDArray, start: tuple[float
 
 @dataclass
 class Memory(Generic[Array]):
+    """What steering carries from one period to the next, beside the filter's state."""
+
     goal: Array  # [jobs, rows, columns] m
     floor: Array  # [jobs, rows, columns] m; nothing lower can be the surface
     progress: Array  # [jobs] samples along the guide

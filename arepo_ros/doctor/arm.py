@@ -10,9 +10,9 @@ import numpy as np
 from arepo_core.arm.pose import to_surface
 from arepo_core.arm.servo import halt_reason
 from arepo_core.errors import InputError
-from arepo_core.job.supervisor import POSE_TIMEOUT
 from arepo_core.safety.attitude import aim_complaint
 from arepo_core.safety.limits import Limits
+from arepo_core.safety.timeouts import POSE_TIMEOUT
 from arepo_ros import topics
 from arepo_ros.conversions import messages
 from arepo_ros.doctor.findings import Finding

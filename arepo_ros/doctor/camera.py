@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from arepo_core.errors import InputError
-from arepo_core.job.supervisor import CAMERA_TIMEOUT
+from arepo_core.safety.timeouts import CAMERA_TIMEOUT
 from arepo_ros.cell_node import Level
 from arepo_ros.connections.camera_feed import CameraFeed
 from arepo_ros.conversions import images

@@ -19,12 +19,15 @@ OUR_DOING = 3.0  # times the commanded deposit; the flow's own check comes well 
 PERSISTENCE = 0.7  # s; dust and a swinging hose have moved on by then
 WIDESPREAD = 0.5  # share of the cells in view
 LEAK_REACH = 4.0  # sigmas from the nozzle
-LEAK_CELLS = 4
+LEAK_CELLS = 4  # fewer could be noise
 LEAK_MEMORY = 0.97  # for each frame
 
 
 class Changes:
-    """Maps are [rows, columns] in m. `substrate` is NaN where the first scan showed nothing."""
+    """Finds material that has fallen, objects in the way, and a valve that leaks.
+
+    Maps are [rows, columns] in m. `substrate` is NaN where the first scan showed nothing.
+    """
 
     def __init__(self, ledger: Ledger, substrate: NDArray) -> None:
         self._ledger, self._cell, self.substrate = ledger, ledger.cell, substrate.copy()

@@ -13,16 +13,19 @@ from arepo_core.safety.evidence.ledger import Growth
 from arepo_core.safety.evidence.meter import LEAST_FLOW, NO_FLOW, MeterCheck
 
 HIGH_FLOW, HIGH_FLOW_SPAN = 1.9, 0.7  # and the volume over which it is judged
-NO_FLOW_SPAN = 1.2  # twice the longest stop of a piston pump
-METER_SPAN = 2.0
+NO_FLOW_SPAN = 1.0  # well over the longest stop of a piston pump, 0.6 s
+METER_SPAN = 2.0  # over which the meter is judged; long enough to average a piston's strokes
 # Volumes, and the least flow over each that goes unchallenged. A camera that understates would
 # look the same, so only a meter can vouch for less.
 WEAK_FLOWS = ((8.0, 0.48), (30.0, LEAST_FLOW))
-KEPT = 4000  # frames
+KEPT = 4000  # frames, which cover the longest span at any rate of the camera
 
 
 class FlowCheck:
-    """`flow` is `spray.flow`, in m^3/s. `fault` is empty while all agree."""
+    """Finds fault with a flow that is far from the described one.
+
+    `flow` is `spray.flow`, in m^3/s. `fault` is empty while all agree.
+    """
 
     def __init__(self, flow: float) -> None:
         self.fault, self.meter = "", MeterCheck()

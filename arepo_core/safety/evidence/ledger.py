@@ -18,8 +18,8 @@ WORTH_SEEING = 0.04  # targets; a smaller deposit says too little of the flow
 USUAL_FLOW = 1.7  # factor up to which one sighting of growth is believed
 ANY_FLOW = 7.0  # factor beyond which growth has some other cause
 METER_RANGE = (0.4, 2.3)  # factors beyond which a reading is not believed on its own
-CONFIDENCE = 3.0  # deviations
-LATENESS = 0.5  # s
+CONFIDENCE = 3.0  # deviations, so that noise alone does not stop a job
+LATENESS = 0.5  # s by which a frame may be older than its stamp
 HAZE_MEMORY = 0.98  # for each frame
 HAZY, VERY_HAZY = 0.001, 0.03  # shares of the sightings that prove to have been dust
 
@@ -46,7 +46,10 @@ class Growth(NamedTuple):
 
 
 class Ledger:
-    """Maps are [rows, columns] in m. `scan` is NaN where it showed nothing."""
+    """Pairs each cell's growth with what was sprayed at it.
+
+    Maps are [rows, columns] in m. `scan` is NaN where it showed nothing.
+    """
 
     def __init__(self, cell: Workcell, scan: NDArray) -> None:
         self.cell, self.noise = cell, Noise(cell.camera.noise)

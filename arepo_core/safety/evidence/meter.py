@@ -7,14 +7,16 @@ import math
 
 import numpy as np
 
+from arepo_core.errors import InputError
 from arepo_core.safety.evidence.ledger import METER_RANGE, Growth
 
 DROPPED = "going on without the flow meter, which reads"
 
-NO_FLOW = 0.2
+NO_FLOW = 0.2  # below it, what is seen may be noise or spatter
 LEAST_FLOW = 0.55  # that one sensor alone can vouch for
 AGREEMENT = (0.65, 1.4)  # of the growth seen over the growth metered
 OTHER_UNITS = 20.0  # no pump gives so much
+IMPOSSIBLE = 100.0  # a mistake in the caller, and no fault of the meter
 STROKE = 0.8  # s of readings that one stop of a piston pump may cover
 STUCK_AFTER = 2.0  # s of one reading; a real flow is never so steady
 VERDICT_SPAN = 1.5  # the least volume on which the camera is blamed
@@ -22,8 +24,17 @@ ODD_SPAN = 0.1  # the least volume on which the camera judges a reading that is 
 SHARPNESS = 0.7  # the most by which it may then be off, over how far off the reading is
 
 
+def check_reading(reading: float, described: float) -> None:
+    """Raise InputError for a flow, in m^3/s, that a caller cannot have meant. NaN is none."""
+    if reading < 0 or reading > IMPOSSIBLE * described:
+        raise InputError(f"a flow of {reading:g} m^3/s is impossible; spray.flow is {described:g}")
+
+
 class MeterCheck:
-    """`notice` says why the meter was dropped. A dropped meter stays so for the whole job."""
+    """Holds the meter against the camera, and drops it for the rest of the job if it is wrong.
+
+    `notice` then says why.
+    """
 
     def __init__(self) -> None:
         self.notice = self.fault = ""

@@ -15,6 +15,8 @@ FLIPPED = "the camera has moved, or its frames are flipped or misplaced"
 
 
 class Poll:
+    """Notices that cells at which nothing was sprayed are changing, all over the surface."""
+
     def __init__(self) -> None:
         self._frames: deque[tuple[float, NDArray, int, int]] = deque()
         self._began = math.inf

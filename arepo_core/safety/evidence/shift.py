@@ -7,11 +7,14 @@ from arepo_core.safety.evidence.ledger import GATE, Ledger
 
 MEMORY = 0.9  # of the sightings, for each frame
 STIFFNESS = 3.0  # sightings' worth of belief that the shift is as it was
-CONFIDENCE = 3.0  # deviations
+CONFIDENCE = 3.0  # deviations, so that noise alone does not stop a job
 
 
 class Shift:
-    """An offset and a tilt. Each cell at rest is held against its first sighting at rest."""
+    """Notices that the camera or the panel has moved.
+
+    It fits an offset and a tilt. Each cell at rest is held against its first sighting at rest.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, surface = ledger, ledger.cell.surface
