@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -35,7 +36,9 @@ class Painter:
         titles = [*surfaces, "Estimate's uncertainty", "Error and path"]
         aspect = float(np.clip(surface.height / surface.width, 0.3, 2))
         size = WIDTH, LABELS + WIDTH / len(titles) * aspect
-        self.figure = figure = Figure(size, DPI, layout="constrained")
+        self.figure = figure = Figure(
+            size, DPI, layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)
+        )
         self.canvas = FigureCanvasAgg(figure)
         axes = figure.subplots(1, len(titles))
         tolerance = 1e3 * surface.tolerance
