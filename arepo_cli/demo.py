@@ -72,7 +72,8 @@ def demo(
     for key, (name, unit) in FIGURES.items():
         print(f"{name:<22}{figure(result[key]):>7} {unit}")
     for fault in dict.fromkeys(result["faults"]):
-        print(f"Fault: {fault}")
+        if fault != result["reason"]:  # the one that ended the job is told below
+            print(f"Fault: {fault}")
     basis = "The figures are the simulator's own" if result["basis"] == "truth" else None
     print(basis or waste_note(result), *cautions(result), sep="\n")
     print(f"{result['verdict']}: {result['reason']}\nBag: {bag}\nReport: {page}")
@@ -84,7 +85,7 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    console = Console(stderr=True, markup=False, highlight=False)
+    console = Console(stderr=True)
     doing_column = TextColumn("{task.description}", markup=False)
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), doing_column
     with Progress(
@@ -101,6 +102,6 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
             nonlocal shown
             bar.update(task, description=doing, completed=progress)
             if bar.disable and shown != (shown := (doing, int(10 * progress))):
-                console.print(f"{progress:4.0%} {doing}")
+                print(f"{progress:4.0%} {doing}", file=sys.stderr)
 
         yield show
