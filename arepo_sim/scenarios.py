@@ -20,7 +20,7 @@ class Scenario:
     # What the workcell file does not say.
     footprint_scale: float = 1.0
     ovality: float = 1.0  # the footprint's length along x over that along y
-    flat_top: bool = False
+    shape: str = "gaussian"  # one of arepo_core.spray.shapes.SHAPES
     off_axis: float = 0.0  # sigmas, along the diagonal
     rebound: float = 0.0  # share lost on top of the described one
     arm_lag: float = 0.0  # s, time constant
@@ -57,7 +57,7 @@ ENVELOPE = {
 }
 
 MISMATCHES = {
-    "flat-top": replace(DUST_1, flat_top=True),
+    "flat-top": replace(DUST_1, shape="flat-top"),
     "oval": replace(DUST_1, ovality=1.4),
     "wide": replace(DUST_1, footprint_scale=1.15),
     "narrow": replace(DUST_1, footprint_scale=0.85),
@@ -70,7 +70,7 @@ MISMATCHES = {
     "slumping": replace(DUST_1, repose_slope=0.6),
     "all-wrong": replace(
         DUST_1,
-        flat_top=True,
+        shape="flat-top",
         ovality=1.2,
         footprint_scale=1.15,
         off_axis=0.3,

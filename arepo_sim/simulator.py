@@ -13,7 +13,7 @@ from arepo_core.arm.odometry import SUBSTEPS, travel
 from arepo_core.arrays import merge, shorten
 from arepo_core.geometry.panel import midpoints
 from arepo_core.spray.deposit import bell
-from arepo_core.spray.shapes import FLAT_TOP, GAUSSIAN, TrueFootprint
+from arepo_core.spray.shapes import TrueFootprint, terms_of
 from arepo_core.workcell import Workcell
 from arepo_sim.plant import Plant, Truth
 from arepo_sim.scenarios import Scenario
@@ -64,11 +64,11 @@ class Simulator(Plant):
         self._each = {
             field.name: self._tensor([getattr(s, field.name) for s in scenarios])[:, None]
             for field in fields(Scenario)
+            if field.type is not str
         }
         self._any = {name: bool(values.any()) for name, values in self._each.items()}
-        terms = [FLAT_TOP if s.flat_top else GAUSSIAN for s in scenarios]
         self._footprint = TrueFootprint(
-            self._tensor(terms)[:, : None if self._any["flat_top"] else 1],
+            self._tensor(terms_of([scenario.shape for scenario in scenarios])),
             *(self._each[name] for name in ("footprint_scale", "ovality", "off_axis")),
         )
         delay = self._each["frame_delay"] / cell.control.period

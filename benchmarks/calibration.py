@@ -19,6 +19,7 @@ from scipy.spatial.transform import Rotation
 
 from arepo_cli.calibrate import calibrate
 from arepo_core.perception.camera import Floats
+from arepo_core.spray.shapes import SHAPES
 from arepo_core.workcell import Workcell
 from arepo_sim.rendering import Renderer
 from arepo_sim.scenarios import BENCHMARK
@@ -35,7 +36,7 @@ DISTANCE, MARGIN, DROP = 2.4, 0.2, 0.4  # m: to the camera, in view around the p
 class Trial:
     mount: str
     stereo: bool
-    flat_top: bool
+    shape: str
     line: bool
     seed: int
 
@@ -55,9 +56,7 @@ def true_cell(trial: Trial, rng: np.random.Generator) -> Workcell:
 def spray(cell: Workcell, trial: Trial, rng: np.random.Generator) -> tuple[Floats, Floats, float]:
     """The surface before and after a deposit about 40 mm high, and the seconds that it took."""
     cell = cell.changed(surface={"resolution": 0.0125})  # the world is finer than the heightmap
-    simulator = Simulator(
-        cell, replace(BENCHMARK["steady"], flat_top=trial.flat_top), 1, trial.seed
-    )
+    simulator = Simulator(cell, replace(BENCHMARK["steady"], shape=trial.shape), 1, trial.seed)
     heading, sigma, length = rng.uniform(0, 2 * np.pi), cell.spray.sigma, 0.6 * trial.line
     area = 2 * np.pi * sigma**2 + np.sqrt(2 * np.pi) * sigma * length
     duration = 0.04 * area / cell.spray.placed_flow
@@ -116,10 +115,10 @@ def main(seeds: int = 3) -> None:
     cv2.setNumThreads(1)
     print("| Camera | Mount | Footprint | Sigma % | Flow % | Rebound | Position mm | Turn deg |")
     print("|---" * 8 + "|")
-    for stereo, mount, flat_top in itertools.product((True, False), MOUNTS, (False, True)):
+    for stereo, mount, shape in itertools.product((True, False), MOUNTS, SHAPES):
         trials = itertools.product((False, True), range(seeds))
-        worst = np.abs([errors(Trial(mount, stereo, flat_top, *rest)) for rest in trials]).max(0)
-        names = "stereo" if stereo else "depth", mount, "flat top" if flat_top else "Gaussian"
+        worst = np.abs([errors(Trial(mount, stereo, shape, *rest)) for rest in trials]).max(0)
+        names = "stereo" if stereo else "depth", mount, shape
         print(f"| {' | '.join([*names, *(f'{value:.1f}' for value in worst)])} |", flush=True)
 
 

@@ -34,6 +34,37 @@ def test_the_shipped_model_halves_the_raster_and_beats_its_own_guide_in_dust():
     assert ours < 0.5 * blind
 
 
+@pytest.mark.parametrize("start", [(3.0, 3.0), (-2.0, 0.0)])
+def test_a_job_may_begin_far_outside_the_fence_with_a_meter_that_idles_below_zero(start):
+    cell = panel(0.8, 0.8)
+    controller, x, y = Controller(cell, switches_valve=True), cell.surface.x, cell.surface.y
+    surface, place, noise = np.zeros(cell.surface.shape), np.array(start), np.random.default_rng(0)
+    command, sigma, flow = controller.reset(surface, place), cell.spray.sigma, cell.spray.flow
+    while not command.done:
+        for _ in range(4):
+            place = place + command.velocity * cell.control.period / 4
+            bell = np.exp(-((x - place[0]) ** 2 + (y[:, None] - place[1]) ** 2) / (2 * sigma**2))
+            surface += (
+                command.flow_command * cell.control.period / 4 * bell / (2 * np.pi * sigma**2)
+            )
+        reading = command.flow_command + noise.normal(0, 0.01 * flow)
+        command = controller.step(surface + noise.normal(0, 0.001, surface.shape), place, reading)
+    assert command.verdict != "fault"
+    assert surface.std() < 0.002
+
+
+def test_an_arm_that_runs_off_after_the_job_is_stopped():
+    controller, job = Controller(PANEL), Job(PANEL, 0, steady=True)
+    command = controller.reset(job.scan(), job.position)
+    for _ in range(1000):
+        job.spray(-command.velocity if command.done else command.velocity, PANEL.control.period)
+        command = controller.step(job.frame(), job.position)
+        if command.verdict == "fault":
+            break
+    assert "degrees to its commands" in command.reason
+    assert not command.velocity.any()
+
+
 def test_steady_flow_gives_a_layer_within_a_millimetre():
     assert roughness("arepo", [0], steady=True) < 0.001
 

@@ -120,6 +120,13 @@ def test_a_slow_arm_gets_a_plan_for_its_speed(share, roughness):
     assert job.supervisor.arm.speed == pytest.approx(0.45, abs=0.05)
 
 
+def test_an_arm_that_slows_travels_on_until_the_hose_has_drained():
+    job = Job(CELL.changed(spray={"valve_delay": 0.5}), valve_delay=0.5).until_progress(0.2)
+    job.arm = 0.5 * np.eye(3)
+    job.until(lambda: job.state is State.APPROACHING)
+    assert not any(job.hose)
+
+
 def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
     job = Job()
     job.cap = 0.35
@@ -171,6 +178,12 @@ def test_the_arm_in_view_is_no_obstacle_and_is_moved_to_show_what_it_hid():
 def test_a_board_in_the_scan_alone_is_not_built_upon():
     job = Job(CELL, 0.06 * PATCH).run(0.5)
     job.surface = np.zeros(X.shape)
+    assert_even(job.finish().surface)
+
+
+def test_something_put_down_during_the_test_move_is_no_leak():
+    job = Job(position=(0.5, 0.3, 0.7)).run(0.5)
+    job.surface += 0.012 * PATCH
     assert_even(job.finish().surface)
 
 
@@ -283,6 +296,29 @@ def test_the_newest_clear_view_counts(change, words):
     job.surface = job.surface + change * PATCH
     assert job.run(1.5).supervisor.verdict == "rejected"
     assert f"mm {words} at" in job.supervisor.reason
+
+
+def test_a_layer_that_falls_whole_before_its_verdict_is_rejected():
+    job = Job(ROOMY.changed(surface={"tolerance": 0.006}, camera={"noise": 0.003}))
+    job.until(lambda: job.session.closeout and job.session.closeout.inspection.frames > 4)
+    job.surface = np.zeros(X.shape)
+    assert job.finish().supervisor.verdict == "rejected"
+
+
+def test_one_odd_frame_does_not_end_the_watch_over_a_finished_layer():
+    job = Job(ROOMY).finish()
+    job.shown = lambda frame: frame + 0.03
+    job.run(0.3).shown = lambda frame: frame
+    job.run(1).surface[PATCH] = 0
+    assert job.run(2).supervisor.verdict == "rejected"
+
+
+def test_a_cell_that_creeps_out_of_tolerance_takes_the_verdict_back():
+    job, tolerance = Job(ROOMY), ROOMY.surface.tolerance
+    job.until(lambda: job.state is State.INSPECTING).surface[5, 5] = TARGET - 0.92 * tolerance
+    assert job.finish().supervisor.verdict == "accepted"
+    job.surface[5, 5] -= 0.46 * tolerance
+    assert job.run(20).supervisor.verdict == "rejected"
 
 
 def test_taking_the_finished_panel_away_leaves_its_verdict():

@@ -12,7 +12,7 @@ from arepo_core.planning.guide import Guide
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import PathCost, cost_gradient, subdivide
 from arepo_core.planning.raster import RasterDesign, check_sprayable
-from arepo_core.policy.windows import FINE_PIXELS, Windows
+from arepo_core.policy.windows import WINDOWS, Windows
 from arepo_core.spray.deposit import deposit
 from arepo_core.spray.footprint import Footprint
 from arepo_core.steering.steering import level_raster
@@ -119,7 +119,7 @@ def test_the_windows_look_the_same_whichever_way_the_nozzle_heads():
             windows.sample((along + 3 * across)[None, None], position[None], heading[None])
         )
         assert views[-1] == pytest.approx(views[0], abs=1e-5)
-    assert views[0][0, 0, :FINE_PIXELS].max() == pytest.approx(4 * 0.55, rel=0.02)
+    assert views[0][0, 0, : WINDOWS[0][0] ** 2].max() == pytest.approx(4 * 0.55, rel=0.02)
 
 
 @pytest.mark.parametrize("heading", HEADINGS)

@@ -51,13 +51,13 @@ def test_a_parked_nozzle_builds_a_gaussian_of_the_sprayed_volume():
         ({"footprint_scale": 1.15}, (0.0016, 0.825, 0.825, 0.115, 0.115)),
         ({"ovality": 1.44}, (0.0016, 0.825, 0.825, 0.12, 0.1 / 1.2)),
         ({"off_axis": 0.5**0.5}, (0.0016, 0.875, 0.875, 0.1, 0.1)),
-        ({"flat_top": True}, (0.0016, 0.825, 0.825, 0.1, 0.1)),
+        ({"shape": "flat-top"}, (0.0016, 0.825, 0.825, 0.1, 0.1)),
     ],
 )
 def test_a_wrong_footprint_has_the_stated_moments(change, expected):
     heights = parked(replace(STEADY, **change)).surface[0].numpy()
     assert moments(heights) == pytest.approx(expected, rel=2e-3)
-    assert (np.sort(heights, None)[-5] / heights.max() > 0.99) == ("flat_top" in change)
+    assert (np.sort(heights, None)[-5] / heights.max() > 0.99) == ("shape" in change)
 
 
 def test_motion_and_deposit_agree_with_a_separate_simulator():

@@ -20,13 +20,15 @@ def travel(
     `response` is the share of the velocity error that the arm tries to close in a substep.
     Returns the path [jobs, SUBSTEPS + 1, 2], both ends included, and the final velocity.
     """
-    nozzle, step = panel.cell.nozzle, duration / SUBSTEPS
+    xp, nozzle, step = panel.xp, panel.cell.nozzle, duration / SUBSTEPS
+    # A nozzle that begins beyond the fence does not leap onto it.
+    lowest, highest = xp.minimum(panel.lowest, position), xp.maximum(panel.highest, position)
     path = [position]
     for command in commands:
         change = shorten((command - velocity) * response, nozzle.max_acceleration * step)
         velocity = velocity + change
-        path.append(panel.fenced(path[-1] + velocity * step))
-    return panel.xp.stack(path, 1), velocity
+        path.append(xp.minimum(xp.maximum(path[-1] + velocity * step, lowest), highest))
+    return xp.stack(path, 1), velocity
 
 
 def reckon_path(
@@ -40,7 +42,7 @@ def reckon_path(
     path, velocity = travel(panel, start, velocity, [command] * SUBSTEPS, period)
     miss = end - path[:, -1]
     bend = miss[:, None] * ramp(end, SUBSTEPS + 1)[:, None] / SUBSTEPS
-    return path + bend, velocity + miss / period
+    return path + bend, shorten(velocity + miss / period, 2 * panel.cell.nozzle.max_speed)
 
 
 def strokes_along(panel: Panel[Array], path: Array) -> Strokes[Array]:

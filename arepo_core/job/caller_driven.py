@@ -118,9 +118,10 @@ class CallerDrivenJob(JobMachine):
         self._valve.note(now, True)
         if self.active:
             self._enter(State.SPRAYING, "")
-        if not outlook.done:
-            self.abort(outlook.fault or self._meter_fault() or self.arm.complaint(now, True))
-            self.abort(self.arm.adopt_speed(now) if self.arm.has_slowed(now) else "")
+        self.abort("" if outlook.done else outlook.fault or self._meter_fault())
+        self.abort(self.arm.complaint(now, True))
+        if not outlook.done and self.arm.has_slowed(now):
+            self.abort(self.arm.adopt_speed(now))
         self.valve = self.state is State.SPRAYING and not outlook.done
 
     def _meter_fault(self) -> str:

@@ -38,6 +38,7 @@ class Closeout:
         elif (
             self.judgement.verdict is Verdict.UNVERIFIED
             or (abs(heights - self._judged) > surface.tolerance / 2).any()
+            or (self.judgement.verdict is Verdict.ACCEPTED and self.inspection.beyond_slack)
         ):
             self._judge(shift)
 

@@ -90,6 +90,7 @@ class Inspection:
         self.cell, self.substrate, self.landed = cell, substrate, landed
         self.frames = 0
         self.replaced = False  # the camera now looks at another panel
+        self._judged = False  # or at least seen well enough for that
         shape, self._mask = cell.surface.shape, cell.surface.mask
         self._mean, self._count = np.zeros(shape), np.zeros(shape)
         self._rival, self._rival_count = np.zeros(shape), np.zeros(shape)
@@ -98,14 +99,17 @@ class Inspection:
 
     def add(self, stamp: float, frame: NDArray) -> None:
         """`frame` is [rows, columns] in m, NaN where unseen."""
-        if self.replaced or not SETTLING_TIME <= stamp - self.landed <= WATCH_TIME:
+        if not SETTLING_TIME <= stamp - self.landed <= WATCH_TIME:
             return
         seen = np.isfinite(frame) & self._mask
         frame = np.where(seen, frame, np.nan)
         known = seen & (self._count >= MIN_SIGHTINGS)
         moved = abs(frame - self._mean)[known] > self.cell.surface.target_thickness / 3
-        if known.sum() > self._mask.sum() / 2 and moved.mean() > REPLACED:
-            self.replaced = True
+        # Until the layer has been judged, a layer that is gone is a layer that fell.
+        self._judged = self._judged or not self.lacking.any()
+        if self._judged and known.sum() > self._mask.sum() / 2:
+            self.replaced = bool(moved.mean() > (0.5 if self.replaced else REPLACED))
+        if self.replaced:
             return
         self.frames += 1
         self._camera.note((frame - self._last)[seen])
@@ -136,8 +140,14 @@ class Inspection:
 
     def judgement(self, offset: NDArray | float = 0.0) -> Judgement:
         """`offset` is how far the camera has moved since the first scan, in m at each cell."""
-        deviation = self._noise / np.sqrt(self._count.clip(min=1))
+        deviation, self._judged = self._noise / np.sqrt(self._count.clip(min=1)), True
         return judge(self.cell, self.heights, self.substrate, CONFIDENCE * deviation + offset)
+
+    @property
+    def beyond_slack(self) -> bool:
+        """Whether some cell is further out of tolerance than an accepted one may be."""
+        doubt = 2 * SLACK * self.cell.surface.tolerance
+        return judge(self.cell, self.heights, self.substrate, doubt).verdict is Verdict.REJECTED
 
     @property
     def _noise(self) -> float:

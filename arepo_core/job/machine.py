@@ -32,6 +32,7 @@ class JobMachine:
         self._approach: Approach | None = None  # while the nozzle travels with the valve shut
         self._valve = ValveLog(cell.spray.valve_delay)
         self._settling_since: float | None = None
+        self._slowing = False  # the arm has slowed, and the valve shuts for a new plan
         self._entered_at = 0.0  # when the approach or the inspection began
         self._position, self._position_stamp = np.zeros(3), 0.0
 
@@ -68,19 +69,22 @@ class JobMachine:
         """Look for faults and for the end of spraying. Returns whether the valve is to be open."""
         if self.active and (fault := self._fault(now)):
             self._enter(State.FAULT, fault)
-        elif self.state is State.SPRAYING and self.arm.has_slowed(now):
-            self._travel(now, "the arm has slowed down; planning for its speed")
-            self.abort(self.arm.adopt_speed(now))
+        self._slowing |= self.state is State.SPRAYING and self.arm.has_slowed(now)
         ending = not self._planning and (self.outlook.done or self.outlook.blind)
-        valve_open = self.state is State.SPRAYING and not ending and may_open
+        valve_open = self.state is State.SPRAYING and may_open and not (ending or self._slowing)
         self._valve.note(now, valve_open)
         # The nozzle travels on until the last material has landed, or it would leave a mound.
-        if self.active and ending and self._valve.drained(now):
-            self._wind_down(now)
+        if self.active and self._valve.drained(now):
+            if ending:
+                self._wind_down(now)
+            elif self._slowing:
+                self._travel(now, "the arm has slowed down; planning for its speed")
+                self.abort(self.arm.adopt_speed(now))
         return valve_open
 
     def _enter(self, state: State, reason: str) -> None:
         self.state, self.reason, self._settling_since, self._approach = state, reason, None, None
+        self._slowing = False
 
     def _travel(self, now: float, reason: str, test: bool = False) -> None:
         state = State.INSPECTING if self.state is State.INSPECTING else State.APPROACHING

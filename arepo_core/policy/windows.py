@@ -11,7 +11,6 @@ from arepo_core.spray.deposit import bell
 
 WINDOWS = ((12, 1.0), (8, 3.0))  # pixels a side, and sigmas a pixel
 PIXELS = sum(side * side for side, _ in WINDOWS)
-FINE_PIXELS = WINDOWS[0][0] ** 2
 BLUR = 0.5  # pixels, so that a coarse pixel averages what it covers
 
 _OFFSETS = [(np.arange(side) - (side - 1) / 2) * pitch for side, pitch in WINDOWS]

@@ -9,9 +9,17 @@ from arepo_core.geometry.panel import Panel
 from arepo_core.spray.deposit import deposit
 
 # A shape is a sum of Gaussians, each given as (share of the volume, variance in sigmas squared).
-GAUSSIAN = ((1.0, 1.0), (0.0, 1.0), (0.0, 1.0))
-# 1 - (1 - Gaussian)^3, with the second moment of the plain footprint.
-FLAT_TOP = ((18 / 11, 66 / 85), (-9 / 11, 33 / 85), (2 / 11, 22 / 85))
+SHAPES: dict[str, list[tuple[float, float]]] = {
+    "gaussian": [(1.0, 1.0)],
+    # 1 - (1 - Gaussian)^3, with the second moment of the plain footprint.
+    "flat-top": [(18 / 11, 66 / 85), (-9 / 11, 33 / 85), (2 / 11, 22 / 85)],
+}
+
+
+def terms_of(shapes: list[str]) -> list[list[tuple[float, float]]]:
+    """[jobs, terms, 2] for each job's shape. The shorter sums are filled with empty terms."""
+    most = max(len(SHAPES[shape]) for shape in shapes)
+    return [SHAPES[shape] + [(0.0, 1.0)] * (most - len(SHAPES[shape])) for shape in shapes]
 
 
 @dataclass

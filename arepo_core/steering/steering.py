@@ -170,7 +170,7 @@ class Steering(Generic[Array]):
             need=need,
             remaining=remaining * thickening[:, None, None],
             frames=memory.frames,
-            flow=self.panel.xp.maximum(flow, state.rhythm.least_pace).clip(min=self.least_flow),
+            flow=self._flow_to_pace_for(),
             flow_deviation=state.flow_variance**0.5,
             thickening=thickening,
             progress=memory.progress,
@@ -196,6 +196,11 @@ class Steering(Generic[Array]):
             offset=offset,
         )
         return self.planner(now, course) if self.planner else course
+
+    def _flow_to_pace_for(self) -> Array:
+        """[jobs]. The further an estimate falls below `least_flow`, the less it is believed."""
+        flow = self.least_flow + abs(self.state.flow - self.least_flow)
+        return self.panel.xp.maximum(flow, self.state.rhythm.least_pace)
 
     def _free_course(self, now: Situation[Array]) -> Course[Array]:
         """No course at all: the action is the velocity, and a unit of it half the top speed."""

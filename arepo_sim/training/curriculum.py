@@ -72,7 +72,7 @@ def wayward(random: Generator) -> Scenario:
         relief=random.uniform(0.02, 0.08),
         footprint_scale=sometimes(0.8, 1.2, 1.0),
         ovality=1.4 ** sometimes(-1, 1),
-        flat_top=random.random() < 0.3,
+        shape="flat-top" if random.random() < 0.3 else "gaussian",
         off_axis=sometimes(-0.4, 0.4),
         rebound=sometimes(0, 0.2),
         arm_lag=sometimes(0, 0.3),

@@ -40,6 +40,7 @@ class Changes:
         self._risen_at = np.full_like(self.lost, np.inf, float)  # s
         self._fell = np.zeros(self.lost.shape, bool)
         self._rises = np.zeros_like(self.lost)  # since the valve was last open
+        self._risen_to = np.full_like(self.lost, -np.inf)  # before it was ever open
         self._swept = np.zeros_like(self._fell)  # by the nozzle, since then
         self._gone = np.zeros_like(self._fell)  # lower than the first scan
         self._poll = Poll()
@@ -108,6 +109,7 @@ class Changes:
         """With the valve shut at `shut_at`: whether the surface rises under `nozzle`. Each is [2].
 
         Where the valve shut, the hose's last material lands too, so it must rise twice there.
+        If the valve was never open, `shut_at` is None, and it must rise twice anywhere.
         """
         sigma, target = self._cell.spray.sigma, self._cell.surface.target_thickness
         near = distances(self._cell, nozzle) < LEAK_REACH * sigma
@@ -117,9 +119,12 @@ class Changes:
         risen = anywhere & self._swept
         if risen.sum() < anywhere.sum() / 2:  # then it is not the nozzle's doing
             return False
-        if risen.any():
-            far = shut_at is None or distances(self._cell, shut_at) > LEAK_REACH * sigma
-            self._rises += risen * (1 + np.asarray(far))
+        if shut_at is None:  # one rise is left to `look`, which calls for a new scan
+            risen &= frame > self._risen_to + self._gate
+            self._rises += risen
+            self._risen_to[risen] = frame[risen]
+        elif risen.any():
+            self._rises += risen * (1 + (distances(self._cell, shut_at) > LEAK_REACH * sigma))
             self._ledger.rebase(risen, frame)
         return bool(risen.any() and patches(self._cell, self._rises > 1, LEAK_CELLS).any())
 

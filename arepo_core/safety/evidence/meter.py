@@ -25,8 +25,11 @@ SHARPNESS = 0.7  # the most by which it may then be off, over how far off the re
 
 
 def check_reading(reading: float, described: float) -> None:
-    """Raise InputError for a flow, in m^3/s, that a caller cannot have meant. NaN is none."""
-    if reading < 0 or reading > IMPOSSIBLE * described:
+    """Raise InputError for a flow, in m^3/s, that a caller cannot have meant. NaN is none.
+
+    A meter at rest reads a little to either side of zero.
+    """
+    if reading < -NO_FLOW / 2 * described or reading > IMPOSSIBLE * described:
         raise InputError(f"a flow of {reading:g} m^3/s is impossible; spray.flow is {described:g}")
 
 
