@@ -14,6 +14,7 @@ from arepo_core import Controller, Workcell
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.policy.agent import Agent
 from arepo_core.policy.model import Model
+from arepo_core.steering.clocked import ClockedSteering
 from arepo_sim.pixels.evaluation import evaluate
 from arepo_sim.pixels.training import PixelRun
 from arepo_sim.training import train
@@ -53,14 +54,20 @@ def test_an_agent_gives_the_same_proposals(runs, method):
 
 
 @pytest.mark.parametrize("method", ["arpo", "drqv2"])
-def test_a_model_steers_the_same_way_from_the_same_frames(runs, method):
+def test_a_model_is_shown_the_same_features_and_sets_off_the_same_way(runs, method):
+    """Later velocities are not compared, since they also make up for the arm as it is learnt."""
     stored = load_file(runs / f"{method}-decisions.safetensors")
-    controller = Controller(Model.load(runs / method).card.workcell, runs / method)
-    first, *later = zip(stored["frames"], stored["positions"], strict=True)
-    commands = [controller.reset(*first), *(controller.step(*inputs) for inputs in later)]
-    velocities = np.array([command.velocity for command in commands])
-    # The filter may be improved, which moves these by a few mm/s out of several hundred.
-    assert velocities == pytest.approx(stored["velocities"], abs=0.02)
+    cell, scan = Model.load(runs / method).card.workcell, stored["frames"][0]
+    steering = ClockedSteering(cell, method)
+    features = [steering.begin(scan, (0, 0), 0.0).features]
+    for step in range(1, len(stored["frames"])):
+        time = step * cell.control.period
+        steering.record_pose(time, stored["positions"][step], True)
+        steering.record_frame(time, stored["frames"][step])
+        features.append(steering.update(time).features)
+    assert np.array(features[::6]) == pytest.approx(stored["features"], abs=0.01)
+    command = Controller(cell, runs / method).reset(scan, (0, 0))
+    assert command.velocity == pytest.approx(stored["velocities"][0], abs=1e-3)
 
 
 def test_training_resumes_with_its_optimisers(runs, tmp_path):
