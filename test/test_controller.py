@@ -65,6 +65,17 @@ def test_an_arm_that_runs_off_after_the_job_is_stopped():
     assert not command.velocity.any()
 
 
+@pytest.mark.parametrize("share", [0.3, 0.6])
+def test_an_arm_that_suddenly_slows_is_planned_for_and_named(share):
+    controller, job = Controller(PANEL), Job(PANEL, 0, steady=True)
+    command = controller.reset(job.scan(), job.position)
+    for period in range(60):
+        job.spray(command.velocity * (share if period > 30 else 1), PANEL.control.period)
+        command = controller.step(job.frame(), job.position)
+    assert not command.done
+    assert float(command.reason.split()[5]) == pytest.approx(share, abs=0.1)
+
+
 def test_steady_flow_gives_a_layer_within_a_millimetre():
     assert roughness("arepo", [0], steady=True) < 0.001
 

@@ -89,7 +89,7 @@ class ArmWatch:
         gain = response.latest_gain if self._suddenly_slower(now) else response.gain
         gain = min(gain, self.ceiling)
         if not (too_slow := self._too_slow(gain)):
-            self.speed, self._brisk_at = round(gain, 2), now
+            self.speed, self._brisk_at = round(float(gain), 2), now
             response.forget(self.speed)
         return too_slow
 

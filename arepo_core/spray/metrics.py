@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.arrays import Array
+from arepo_core.arrays import Array, namespace
 from arepo_core.workcell import Workcell
 
 
@@ -11,6 +11,17 @@ def goal_surface(cell: Workcell, substrate: Array) -> Array:
     """The heights that the job is to reach, in m: a level, or the substrate plus a layer."""
     follows_substrate = float(cell.surface.mode == "layer")
     return substrate * follows_substrate + cell.surface.target_thickness
+
+
+def waste(cell: Workcell, surface: Array, substrate: Array, sprayed: Array) -> Array:
+    """What was `sprayed` [...], in m^3, and lies nowhere between substrate and goal, in percent.
+
+    The heights are [..., cells] m, and the percentage is of the whole surface's target volume.
+    """
+    below_goal = namespace(surface).minimum(surface, goal_surface(cell, substrate))
+    area, target = cell.surface.cell_area, cell.surface.target_thickness
+    useful = (below_goal - substrate).clip(min=0).sum(-1) * area
+    return 100 * (sprayed - useful) / (target * int(cell.surface.mask.sum()) * area)
 
 
 def job_metrics(
@@ -26,16 +37,13 @@ def job_metrics(
     that left the nozzle, in m^3. Heights count from z = 0, and thickness from the substrate.
     Only the `known` cells enter the figures, and no other counts as within the tolerance.
     """
-    mask, target = cell.surface.mask, cell.surface.target_thickness
+    mask = cell.surface.mask
     after, before = (np.asarray(heights, float)[mask & known] for heights in (surface, substrate))
-    goal = goal_surface(cell, before)
-    error = after - goal
-    useful = (np.minimum(after, goal) - before).clip(min=0).sum() * cell.surface.cell_area
-    wanted = target * mask.sum() * cell.surface.cell_area
+    error = after - goal_surface(cell, before)
     return {
         "rrms_mm": float(1e3 * error.std()),
         "rt_mm": float(1e3 * np.ptp(error)),
-        "waste_percent": float(100 * (float(sprayed) - useful) / wanted),
+        "waste_percent": float(waste(cell, after, before, np.asarray(sprayed, float))),
         "in_tolerance_percent": float(
             100 * ((abs(error) <= cell.surface.tolerance).sum() / mask.sum())
         ),

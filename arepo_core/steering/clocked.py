@@ -172,8 +172,10 @@ class ClockedSteering:
     @property
     def notice(self) -> str:
         """What the job goes on without."""
-        slow = f"planned for an arm at {self.speed:.2f} of its commanded speed" * (self.speed < 1)
-        slow += ", steered by the planner" * (not self._agents_steer)
+        slow = ""
+        if self.speed < 1:
+            slow = f"planned for an arm at {self.speed:.2f} of its commanded speed"
+            slow += "" if self._agents_steer else ", steered by the planner"
         return "; ".join(filter(None, (self.audit.notice, slow)))
 
     @property

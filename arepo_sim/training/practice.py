@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from arepo_core.methods import Method
+from arepo_core.spray.metrics import waste
 from arepo_sim.plant import Plant
 from arepo_sim.task import Task, price_scale
 
@@ -60,13 +61,13 @@ class Practice:
 
     def review(self) -> dict[str, Tensor]:
         """Figures [agents]. Each agent's price of waste moves to keep it within the allowance."""
-        rrms, waste = (self.by_agent(result) for result in self._results)
-        too_much = (waste - self._allowed_waste).clip(-2, 2).nanmean(1).nan_to_num()
+        rrms, wasted = (self.by_agent(result) for result in self._results)
+        too_much = (wasted - self._allowed_waste).clip(-2, 2).nanmean(1).nan_to_num()
         price = self.by_agent(self.task.waste_price)
         price.mul_(torch.exp(PRICE_RATE * too_much)[:, None]).clip_(*self._prices)
         return {
             "rrms_mm": rrms.log().nanmean(1).exp(),
-            "waste_percent": waste.nanmean(1),
+            "waste_percent": wasted.nanmean(1),
             "waste_price": price[:, 0],
         }
 
@@ -86,7 +87,7 @@ class Practice:
     def _score(self) -> Tensor:
         """[2, jobs]: the roughness in mm, and the waste in percent."""
         plant = self.task.plant
-        panel, target, error = plant.panel, plant.cell.surface.target_thickness, plant.error
-        useful = panel.mean(plant.surface - plant.world.substrate - error.clip(min=0))
-        waste = (plant.sprayed / panel.area - useful) / target
-        return torch.stack([1e3 * panel.roughness(error), 100 * waste])
+        heights = (plant.surface, plant.world.substrate)
+        after, before = ((maps * plant.panel.mask).flatten(1) for maps in heights)
+        wasted = waste(plant.cell, after, before, plant.sprayed)
+        return torch.stack([1e3 * plant.panel.roughness(plant.error), wasted])
