@@ -15,7 +15,10 @@ def figure(value: float | None, digits: int = 1) -> str:
 
 
 def waste_note(result: Mapping[str, Any]) -> str:
-    return f"{WASTE[result['waste_evidence']]}: {result['waste_reason']}"
+    basis = WASTE[result["waste_evidence"]]
+    if result["truth"] and not result["waste_evidence"]:
+        basis = "The waste is known only from the simulator"
+    return f"{basis}: {result['waste_reason']}"
 
 
 def cautions(result: Mapping[str, Any]) -> list[str]:

@@ -135,6 +135,17 @@ def test_a_played_bag_reaches_the_monitor_and_no_arm(tmp_path):
     assert not [kind for _, kind in published if "Twist" in kind or "Bool" in kind]
 
 
+def test_a_job_that_was_stopped_and_carried_on_is_played_to_its_end(tmp_path):
+    job = Painting("ready").spray(share=0.05).enter("paused").enter("approaching", 2).finish()
+    graph = replay_graph(write_bag(tmp_path / "bag", job.messages), write_workcell(tmp_path))
+    with ros(), Launcher(graph) as launcher:
+        peer, states = Peer(graph.namespace), []
+        peer.create_timer(0.1, launcher.tend)
+        peer.create_subscription(Status, "status", lambda it: states.append(it.state), 100)
+        peer.wait_for(lambda: "done" in states)
+    assert "approaching" in states[states.index("paused") :]
+
+
 def test_the_player_passes_on_the_inspection_and_its_verdict(tmp_path):
     job = Painting("ready").enter("inspecting", 0.3, arm_speed=0.5)
     job.enter("done", 0.3, verdict="rejected", reason="thin", cancelled=True)

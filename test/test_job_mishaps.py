@@ -134,6 +134,16 @@ def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
     assert sum(a is not b for a, b in pairwise(job.states)) < 12
 
 
+def test_a_valve_that_sticks_open_under_its_own_plume_is_soon_found():
+    job = Job(ROOMY).until_progress(0.9)
+    job.leaks = True
+    job.shown = lambda frame: np.where(
+        np.hypot(X - job.position[0], Y - job.position[1]) < 0.4, np.float32(np.nan), frame
+    )
+    job.until(lambda: job.state is State.INSPECTING)
+    assert "stuck open" in fault_of(job, 8.0)
+
+
 def test_a_valve_that_sticks_open_after_the_verdict_takes_it_back():
     job = Job(ROOMY).finish()
     assert job.supervisor.verdict == "accepted"

@@ -10,6 +10,7 @@ from arepo_core.job.inspection import Inspection, Judgement, Verdict
 PATIENCE = 3.0  # s without a useful sighting
 TIME_LIMIT = 60.0  # s; dust that has not settled by then will not
 MOVES = 2  # opposite corners; the arm cannot hide a cell from both
+SETTLING = 0.85  # share of the unseen cells; settling dust leaves fewer within PATIENCE
 CLEAR_SHARE = 0.3  # of the cells; with fewer in view it is dust that hides the rest, not the arm
 
 
@@ -25,7 +26,8 @@ class Closeout:
         self.vantage: tuple[float, float] | None = None  # m; where the nozzle is to go
         self._visited: list[tuple[float, float]] = []
         self._lacking, self._gained_at = np.inf, inspection.landed
-        self._judged = inspection.heights
+        self._unseen, self._settled_at = np.inf, inspection.landed
+        self._judged, self._moves = inspection.heights, MOVES
 
     def update(self, now: float, nozzle: NDArray, shift: NDArray) -> None:
         """`nozzle` is [2] m, and `shift` [rows, columns] how far the camera has moved, in m."""
@@ -60,10 +62,14 @@ class Closeout:
         under_way = self.vantage and math.dist(nozzle, self.vantage) > self._cell.spray.sigma
         if lacking.sum() < self._lacking or under_way:
             self._lacking, self._gained_at = min(lacking.sum(), self._lacking), now
-        if now - self._gained_at < PATIENCE or not self._clear:
+        unseen = np.count_nonzero(np.isnan(self.inspection.heights) & self._cell.surface.mask)
+        if unseen < SETTLING * self._unseen:
+            self._unseen, self._settled_at = unseen, now
+        if unseen and not self._visited and now - self._settled_at > PATIENCE:
+            self._moves += 1  # a plume that stays may hide a stuck valve's mound: look at once
+        elif now - self._gained_at < PATIENCE or not self._clear:
             return True
-        unseen = np.isnan(self.inspection.heights) & self._cell.surface.mask
-        if not unseen.any() or len(self._visited) > MOVES:
+        elif not unseen or len(self._visited) > self._moves:
             return False
         self._visited = self._visited or [(nozzle[0], nozzle[1])]
         self.vantage, self._gained_at = self._farthest_corner(), now

@@ -41,7 +41,7 @@ class PlayerNode(CellNode):
         self.shift: float | None = None  # s from the bag's times to ours
         self.state = Status.IDLE
         self.started = self.planned = 0.0  # as we last sent it, and as the estimator knows it
-        self.start_in_bag = 0.0
+        self.start_in_bag, self.later_start = 0.0, False
         self.pose_out = self.advertise(topics.POSE)
         self.heightmap_out = self.advertise(topics.HEIGHTMAP)
         self.flow_out = self.advertise(topics.FLOW)
@@ -57,7 +57,10 @@ class PlayerNode(CellNode):
         if not isinstance(event, events.StatusEvent) or event.state not in ACTIVE:
             return False
         if event.started != self.start_in_bag:
+            self.later_start = bool(self.start_in_bag)
             self.start_in_bag, self.started = event.started, now
+        if self.later_start and event.state is State.APPROACHING:
+            return False  # to carry a job on, the estimator first needs the frames that follow
         if abs(self.planned - self.started) < 1e-3:
             return False
         header, started = messages.to_header(now), messages.to_time(self.started)
