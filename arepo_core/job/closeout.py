@@ -62,7 +62,7 @@ class Closeout:
         under_way = self.vantage and math.dist(nozzle, self.vantage) > self._cell.spray.sigma
         if lacking.sum() < self._lacking or under_way:
             self._lacking, self._gained_at = min(lacking.sum(), self._lacking), now
-        unseen = np.count_nonzero(np.isnan(self.inspection.heights) & self._cell.surface.mask)
+        unseen = int(np.isnan(self.inspection.heights)[self._cell.surface.mask].sum())
         if unseen < SETTLING * self._unseen:
             self._unseen, self._settled_at = unseen, now
         if unseen and not self._visited and now - self._settled_at > PATIENCE:
