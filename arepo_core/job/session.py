@@ -34,7 +34,7 @@ STATUS_TIMEOUT = SILENCE + 0.1  # s; by then the watchdog has shut a silent cont
 
 
 class Session:
-    """Runs a ClockedSteering in step with whoever moves the arm. Times are in seconds.
+    """Scans, plans, steers and inspects a job, in step with whoever moves the arm. Times are in s.
 
     In a dry run it imagines the material, so that the nozzle takes the path of a real job.
     `unfinished` is the layer that an earlier process left; it is kept up to date for the next.
@@ -67,7 +67,7 @@ class Session:
         self._outlook = Outlook()
         self._state, self._started, self._arm_speed = State.IDLE, 0.0, 1.0  # as last heard
         self._entry = ORIGIN  # m; where spraying begins or carries on
-        self._tracking = False  # a job was started, and the clocked has its inputs
+        self._tracking = False  # a job was started, and steering has its inputs
         self._sprayed = self._cancelled = False
 
     def hear_status(
