@@ -39,7 +39,8 @@ def run(arguments):
 
 
 @pytest.mark.parametrize(
-    "trial", [Trial("wall", True, True, False, 7), Trial("tilted", False, False, True, 8)]
+    "trial",
+    [Trial("wall", True, "flat-top", False, 7), Trial("tilted", False, "gaussian", True, 8)],
 )
 def test_rendered_scans_give_the_spray_and_the_pose(trial):
     sigma, flow, rebound, position, turn = np.abs(errors(trial))

@@ -91,7 +91,8 @@ class AgentLearner(Trainee):
         settings = self.settings
         with torch.no_grad():
             samples = {name: part.flatten(1, 2) for name, part in vars(rollout).items()}
-            samples["conditions"] = conditions(samples["features"], self.method)
+            if self.method.linker == "recognition":
+                samples["conditions"] = conditions(samples["features"], self.method)
             self._remember(samples)
             samples |= self._targets(rollout, last_features) | self._ensemble_policy(samples)
         rl_parts = [
