@@ -10,7 +10,7 @@ from arepo_core.job.inspection import Inspection, Judgement, Verdict
 PATIENCE = 3.0  # s without a useful sighting
 TIME_LIMIT = 60.0  # s; dust that has not settled by then will not
 MOVES = 2  # opposite corners; the arm cannot hide a cell from both
-SETTLING = 0.85  # share of the unseen cells; settling dust leaves fewer within PATIENCE
+SETTLING = 0.85  # share of the hidden cells; settling dust hides fewer within PATIENCE
 CLEAR_SHARE = 0.3  # of the cells; with fewer in view it is dust that hides the rest, not the arm
 
 
@@ -26,7 +26,7 @@ class Closeout:
         self.vantage: tuple[float, float] | None = None  # m; where the nozzle is to go
         self._visited: list[tuple[float, float]] = []
         self._lacking, self._gained_at = np.inf, inspection.landed
-        self._unseen, self._settled_at = np.inf, inspection.landed
+        self._hidden, self._settled_at = np.inf, inspection.landed
         self._judged, self._moves = inspection.heights, MOVES
 
     def update(self, now: float, nozzle: NDArray, shift: NDArray) -> None:
@@ -63,8 +63,8 @@ class Closeout:
         if lacking.sum() < self._lacking or under_way:
             self._lacking, self._gained_at = min(lacking.sum(), self._lacking), now
         unseen = int(np.isnan(self.inspection.heights)[self._cell.surface.mask].sum())
-        if unseen < SETTLING * self._unseen:
-            self._unseen, self._settled_at = unseen, now
+        if self.inspection.hidden < SETTLING * self._hidden:
+            self._hidden, self._settled_at = self.inspection.hidden, now
         if unseen and not self._visited and now - self._settled_at > PATIENCE:
             self._moves += 1  # a plume that stays may hide a stuck valve's mound: look at once
         elif now - self._gained_at < PATIENCE or not self._clear:

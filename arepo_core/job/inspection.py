@@ -88,7 +88,7 @@ class Inspection:
 
     def __init__(self, cell: Workcell, substrate: NDArray, landed: float) -> None:
         self.cell, self.substrate, self.landed = cell, substrate, landed
-        self.frames = 0
+        self.frames, self.hidden = 0, 1.0  # the share of the cells that the newest did not show
         self.replaced = False  # the camera now looks at another panel
         self._judged = False  # or at least seen well enough for that
         shape, self._mask = cell.surface.shape, cell.surface.mask
@@ -111,7 +111,7 @@ class Inspection:
             self.replaced = bool(moved.mean() > (0.5 if self.replaced else REPLACED))
         if self.replaced:
             return
-        self.frames += 1
+        self.frames, self.hidden = self.frames + 1, 1 - float(seen[self._mask].mean())
         self._camera.note((frame - self._last)[seen])
         self._last[seen] = frame[seen]
         gate = CHANGE * self._noise

@@ -14,6 +14,7 @@ from arepo_core.safety.evidence.meter import LEAST_FLOW, NO_FLOW, MeterCheck
 
 HIGH_FLOW, HIGH_FLOW_SPAN = 1.9, 0.7  # and the volume over which it is judged
 NO_FLOW_SPAN = 1.0  # well over the longest stop of a piston pump, 0.6 s
+LITTLE_FLOW = 0.33  # over that span; what was laid before the flow stopped is still coming to light
 METER_SPAN = 2.0  # over which the meter is judged; long enough to average a piston's strokes
 # Volumes, and the least flow over each that goes unchallenged. A camera that understates would
 # look the same, so only a meter can vouch for less.
@@ -69,11 +70,12 @@ class FlowCheck:
         cause = "the pump may be dry, the hose blocked or the valve stuck shut"
         if meter.confirmed and meter.in_doubt and meter.confirmed.flows[1] < 2 * NO_FLOW:
             return f"the meter shows no flow, and no material is seen to land; {cause}"
-        if not span or span.flows[1] >= NO_FLOW:
+        vouched = meter.trusted and meter.reading < 2 * LITTLE_FLOW  # as a weak pump's would be
+        if not span or span.flows[1] >= (NO_FLOW if vouched else LITTLE_FLOW):
             return ""
         if meter.reading > 2 * NO_FLOW and not meter.notice:
             cause = "yet the meter shows flow, so the hose may have burst"
-        return f"no material is seen to land; {cause}, or the camera's frames are stale or flipped"
+        return f"almost no material is seen to land; {cause}, or the frames are stale or flipped"
 
     def _too_little(self) -> str:
         for volume, least in () if self.meter.agrees else WEAK_FLOWS:
