@@ -10,7 +10,7 @@ import numpy as np
 import open3d
 from numpy.typing import NDArray
 
-from arepo_core.policy.model import replace_file
+from arepo_core.storage.writing import replace_file
 from arepo_core.workcell import Surface
 from arepo_report.figures import FIGURES
 

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from arepo_core.policy.model import replace_file
+from arepo_core.storage.writing import replace_file
 from arepo_report import charts, exports, words
 from arepo_report.figures import BASES, FIGURES, SPOT_KEYS, as_built
 from arepo_report.folder import PAGE

@@ -16,7 +16,7 @@ import tyro
 from matplotlib.figure import Figure
 
 from arepo_core.pixels.settings import DEFAULT_STEPS, METHODS
-from arepo_core.policy.model import replace_file
+from arepo_core.storage.writing import replace_file
 from arepo_sim.pixels.evaluation import evaluate
 from arepo_sim.pixels.folder import RETURNS
 from arepo_sim.pixels.looks import VARIANTS

@@ -8,7 +8,7 @@ from safetensors.numpy import load, save
 
 from arepo_core.errors import InputError
 from arepo_core.job.unfinished import UnfinishedLayer
-from arepo_core.policy.model import replace_file
+from arepo_core.storage.writing import replace_file
 from arepo_core.workcell import Workcell
 
 

@@ -13,9 +13,10 @@ from arepo_core.errors import InputError
 from arepo_core.methods import method_named
 from arepo_core.policy.features import CHANNELS, number_count
 from arepo_core.policy.linker import consult
-from arepo_core.policy.model import Model, replace_file
+from arepo_core.policy.model import Model
 from arepo_core.policy.networks import Networks
 from arepo_core.policy.windows import PIXELS
+from arepo_core.storage.writing import replace_file
 
 FORMAT = 1
 OUTPUTS = {  # each graph output's field of Opinions

@@ -16,6 +16,7 @@ from arepo_core.planning.raster import check_sprayable, thinnest_coat
 from arepo_core.policy.networks import weight_shapes
 from arepo_core.storage.sealed import check_weights, seal, unseal
 from arepo_core.storage.user_files import shipped, user_path
+from arepo_core.storage.writing import replace_file
 from arepo_core.workcell import Workcell
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
@@ -38,13 +39,6 @@ class Card(BaseModel):
     @field_serializer("workcell")
     def _only_what_was_set(self, cell: Workcell) -> dict[str, Any]:
         return cell.model_dump(mode="json", exclude_defaults=True)
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write so that a reader, or a kill, finds the old file or the new and never a part."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
 
 
 def _sigmas_across(cell: Workcell) -> float:

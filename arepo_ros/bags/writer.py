@@ -13,7 +13,7 @@ from pathlib import Path
 from mcap.writer import CompressionType, Writer
 
 from arepo_core.errors import InputError
-from arepo_core.policy.model import replace_file
+from arepo_core.storage.writing import replace_file
 from arepo_ros.bags.bag_format import PREFIX
 from arepo_ros.bags.reader import METADATA, ROOT_KEY, typestore
 from arepo_ros.bags.storage import Entry

@@ -18,8 +18,8 @@ from arepo_core.pixels.networks import Policy
 from arepo_core.pixels.replay import Replay
 from arepo_core.pixels.settings import Settings, Spaces
 from arepo_core.policy import model
-from arepo_core.policy.model import replace_file
 from arepo_core.storage.sealed import check_weights, seal, unseal
+from arepo_core.storage.writing import replace_file
 from arepo_sim.training.run_folder import as_torch, under
 
 CARD, POLICY, CHECKPOINT = "policy.json", "policy.safetensors", "learner.safetensors"

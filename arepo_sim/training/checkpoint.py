@@ -9,8 +9,9 @@ from typing import Self
 from torch import Tensor
 
 from arepo_core.errors import InputError
-from arepo_core.policy.model import CARD, SPARSE_LAYERS, WEIGHTS, Card, Model, replace_file
+from arepo_core.policy.model import CARD, SPARSE_LAYERS, WEIGHTS, Card, Model
 from arepo_core.storage.sealed import check_weights, seal, unseal
+from arepo_core.storage.writing import replace_file
 from arepo_sim.training.run_folder import as_torch, under
 
 CHECKPOINT, CURVE = "checkpoint.safetensors", "curve.json"
