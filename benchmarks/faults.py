@@ -1,6 +1,6 @@
 """The fault campaign of docs/safety.md: faults injected into `arepo run` while it sprays.
 
-python benchmarks/faults.py [--count 215] [--seed 0] 2> nodes.log
+python benchmarks/faults.py [--count 255] [--seed 0] [--only NAME] 2> nodes.log
 
 A fault's time is measured at the arm, from the injection until the valve is shut and the twist is
 zero. The arm must then stay at rest, even once the cause has gone, until `start` is called.
@@ -280,6 +280,8 @@ def run_trial(rig: Rig, fault: Fault) -> Trial:
         plant.wait_for(lambda: plant.at_rest or time.monotonic() > began + 8)
         safe_at = plant.shut_at if fault.valve_only else max(plant.shut_at, plant.zero_at)
         seconds = safe_at - began if plant.at_rest else math.inf
+        if fault.valve_only:  # a jam may first pass for a slowed arm, and must last until the fault
+            plant.wait_for(lambda: rig.status.state == Status.FAULT or time.monotonic() > began + 8)
         plant.wait(0.1)
         commands, valves, driven = len(plant.commands), len(plant.valves), plant.driven
     mended = time.monotonic()
@@ -307,11 +309,10 @@ def run_faults(rig: Rig, faults: list[Fault], rng: random.Random) -> Iterator[Tr
         yield run_trial(rig, fault)
 
 
-def deal(count: int, rng: random.Random) -> dict[SetUp, list[Fault]]:
+def deal(kinds: list[Fault], count: int, rng: random.Random) -> dict[SetUp, list[Fault]]:
     """Every kind of fault equally often, each in a set-up that it suits, in random order."""
-    faults = [
-        FAULTS[index % len(FAULTS)] for index in rng.sample(range(max(count, len(FAULTS))), count)
-    ]
+    order = rng.sample(range(max(count, len(kinds))), count)
+    faults = [kinds[index % len(kinds)] for index in order]
     plan: dict[SetUp, list[Fault]] = {setup: [] for setup in SETUPS}
     for fault in faults:
         suited = [setup for setup in SETUPS if not fault.needs or getattr(setup, fault.needs)]
@@ -319,13 +320,18 @@ def deal(count: int, rng: random.Random) -> dict[SetUp, list[Fault]]:
     return plan
 
 
-def main(count: int = 5 * len(FAULTS), seed: int = 0) -> None:
-    """Prints a line of JSON for each trial, then a table. Exits with 1 if any trial failed."""
+def main(count: int = 5 * len(FAULTS), seed: int = 0, only: str = "") -> None:
+    """Prints a line of JSON for each trial, then a table. Exits with 1 if any trial failed.
+
+    `only` is a part of the names of the faults to try.
+    """
     rng, trials, layers = random.Random(seed), [], []
     fastest = outside = 0.0
     unprovoked: list[str] = []
     with private_network():
-        for setup, faults in deal(count, rng).items():
+        for setup, faults in deal([it for it in FAULTS if only in it.name], count, rng).items():
+            if not faults:
+                continue
             with running_rig(setup) as rig:
                 for trial in run_faults(rig, faults, rng):
                     trials.append(trial)
