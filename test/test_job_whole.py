@@ -266,7 +266,7 @@ def test_a_clock_that_jumps_back_resets_the_estimator_but_keeps_the_substrate():
     assert_even(job.start().finish().surface - RELIEF, roughness=0.06 * TARGET)
 
 
-@pytest.mark.parametrize("lost", [{"pose"}, {"status"}, {"pose", "status"}], ids=str)
+@pytest.mark.parametrize("lost", [{"pose"}, {"status"}, {"pose", "status"}])
 def test_no_material_is_imagined_while_the_estimator_hears_nothing(lost):
     job = Job().until_progress(0.3)
     job.hidden = job.hidden_at_rest = 1.0
