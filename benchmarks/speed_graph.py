@@ -26,6 +26,7 @@ from arepo_sim.rendering import Renderer
 
 SMALL_SECONDS = 75  # 300 periods, so that the 99th percentile is not just the worst of them
 LARGE_SECONDS = 15
+FAR_RANGE = {"height_range": (-0.12, 0.15)}  # m; from 12 m, a patch can read 60 mm low
 
 
 class Feeder(mock_cell.Peer):
@@ -72,7 +73,9 @@ class Feeder(mock_cell.Peer):
 
     def watch(self, seconds: float) -> None:
         """Start the job, and log it for this long."""
+        deadline = time.monotonic() + mock_cell.PATIENCE
         while self.status.state != Status.SPRAYING:
+            assert time.monotonic() < deadline, self.status.reason
             self.start.call_async(Trigger.Request())
             self.wait(1.0)
         self.wait(3.0)
@@ -131,7 +134,7 @@ def small() -> Iterator[Row]:
 
 def large() -> Iterator[Row]:
     for name in ("16 x 4 m", "16 x 4 m in 2.5 cm cells"):
-        cell = SIZES[name].changed(camera=WALL_CAMERA)
+        cell = SIZES[name].changed(camera=WALL_CAMERA | FAR_RANGE)
         with private_network(), mock_cell.ros():
             feeder = Feeder(cell, rate=30, scale=1.5)
             with graph(cell, untrained("arepo-8-agents")):
