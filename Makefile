@@ -9,7 +9,7 @@ LIVE_TESTS := $(sort $(wildcard test/test_ros_*.py test/test_*_live.py))
 # The ROS wheels mark a Python whose library path is set; .venv's must set its own.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
 
-.PHONY: setup demo quick-lint lint test
+.PHONY: setup demo lint test
 
 setup: $(INSTALLED)
 
@@ -26,20 +26,16 @@ $(INSTALLED): constraints.txt pyproject.toml setup.py CMakeLists.txt package.xml
 demo: setup
 	@$(BIN)/arepo demo $(ARGS)
 
-quick-lint: setup
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lint: quick-lint
-	$(BIN)/mypy
-
-# mypy uses the time in which the live tests only wait.
-test: quick-lint
+test: lint
 ifdef ARGS
-	$(BIN)/mypy
 	$(PYTEST) $(ARGS)
 else
 	$(PYTEST) -n logical --maxprocesses 4 --dist loadfile $(addprefix --ignore=,$(LIVE_TESTS))
-	nice -n 19 $(BIN)/mypy & $(PYTEST) $(LIVE_TESTS); tests=$$?; wait $$! && exit $$tests
+	$(PYTEST) $(LIVE_TESTS)
 endif
