@@ -78,6 +78,7 @@ class Surface(Section):
     resolution: Annotated[Number, Field(ge=1e-4)]
     target_thickness: Annotated[Positive, Field(le=1)]
     tolerance: Positive
+    min_thickness: Annotated[Positive, Field(le=1)] | None = None  # over the substrate
     mode: Annotated[Literal["level", "layer"], AnyCase] = "level"
     openings: Annotated[tuple[Opening, ...], Field(max_length=256)] = ()
 
@@ -135,9 +136,22 @@ class Spray(Section):
     """What leaves the nozzle, and how it lands."""
 
     sigma: Positive  # m, of the Gaussian footprint
-    flow: Positive  # m^3/s leaving the nozzle
+    flow: Positive  # m^3/s leaving the nozzle, with the pump at its highest
+    min_flow: Positive | None = None  # m^3/s; without it the pump has one speed
     rebound: Annotated[Number, Field(ge=0, lt=1)] = 0.0  # share that bounces off
     valve_delay: Annotated[Number, Field(ge=0, le=2)] = 0.0  # s from a command to its effect
+    valve_interval: Annotated[Number, Field(ge=0, le=20)] = 0.0  # s at least between two switches
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_flow and self.min_flow > self.flow:
+            raise ValueError("min_flow must not be more than flow; both are in m^3/s")
+        return self
+
+    @property
+    def lowest_share(self) -> float:
+        """Of `flow`, that the pump can be turned down to."""
+        return (self.min_flow or self.flow) / self.flow
 
     @property
     def placed_flow(self) -> float:

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from arepo_core.spray.valve import ValveLog
 from arepo_core.workcell import Workcell
 from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import Scenario
 from arepo_sim.simulator import Simulator
 
 SETTLING = 3.0  # s in which dust falls to 1/e, once nothing is sprayed
+PUMP_LAG = 1.0  # s, the time constant with which the pump follows its command
 CREEP_TIME = 60.0  # s
 PATCH_SIDE = 0.3  # of the surface's shorter side, or more
 
@@ -34,7 +36,9 @@ class TroubledCell(Simulator):
         self.mishap = mishap or Mishap("", math.inf)
         self.time = 0.0  # s since the valve first opened
         self.dust = 0.0  # share of the scenario's
-        self.settling = SETTLING
+        self.settling, self.pump_lag = SETTLING, PUMP_LAG
+        self.pump = 1.0  # share of spray.flow at which it runs
+        self._clock, self._valve = 0.0, ValveLog(cell.spray.valve_delay)
         self.foreign = torch.zeros_like(self.surface)  # m on the surface that were never sprayed
         self._full = self._each["dropped"], self._hidden_cells, self._each["arm_speed"]
         self._flowing, self._struck, self._share = False, False, 0.0
@@ -47,8 +51,16 @@ class TroubledCell(Simulator):
         x, y = self.panel.x, self.panel.y[:, None]
         self._patch = (x > left) & (x < left + side) & (y > low) & (y < low + side)
 
-    def drive(self, velocity: NDArray, duration: float, valve: bool) -> None:
-        """Follow `velocity` [2] m/s for `duration` s, with the valve told to be as given."""
+    def drive(
+        self, velocity: NDArray, duration: float, valve: bool, flow: float | None = None
+    ) -> None:
+        """Follow `velocity` [2] m/s for `duration` s, with the valve and the pump told as given.
+
+        `flow` is in m^3/s, by default the highest.
+        """
+        self._valve.note(self._clock, valve)
+        opened = self._valve.open_time(self._clock, self._clock + duration) / duration
+        self._clock += duration
         self.time += duration * (valve or self.time > 0)
         kind, size = self._kind, self.mishap.size
         if kind and not self._struck:
@@ -58,8 +70,9 @@ class TroubledCell(Simulator):
             velocity = np.array([[cos, -sin], [sin, cos]]) @ velocity
         self._each["arm_speed"] = self._full[2] * {"slow-arm": size, "jammed-arm": 0}.get(kind, 1)
         stuck_open = kind == "valve-stuck-open" and self._flowing
-        self._flowing = (valve or stuck_open) and kind != "dry-pump"
-        share = self._flowing * (size if kind in ("weak-flow", "surging-flow") else 1)
+        self._flowing = (opened > 0 or stuck_open) and kind != "dry-pump"
+        share = self._flowing * (1 if stuck_open else opened) * self._run_pump(flow, duration)
+        share *= size if kind in ("weak-flow", "surging-flow") else 1
         self.move(np.asarray(velocity)[None], duration, share)
         self._share = share
         self.dust = 1.0 if self._flowing else self.dust * math.exp(-duration / self.settling)
@@ -89,6 +102,14 @@ class TroubledCell(Simulator):
     def _kind(self) -> str:
         """Of the mishap, once it has happened."""
         return self.mishap.kind if self.time >= self.mishap.time else ""
+
+    def _run_pump(self, flow: float | None, duration: float) -> float:
+        """Returns its mean share of spray.flow over `duration`."""
+        spray, before = self.cell.spray, self.pump
+        told = 1.0 if flow is None else min(max(flow / spray.flow, spray.lowest_share), 1.0)
+        lag = max(self.pump_lag, 1e-6)
+        self.pump = told + (before - told) * math.exp(-duration / lag)
+        return told + (before - self.pump) * lag / duration
 
     def _strike(self, kind: str) -> None:
         world, self._struck, self._when_struck = self.world, True, self.surface

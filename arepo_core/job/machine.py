@@ -42,6 +42,13 @@ class JobMachine:
         moving = self.state in (State.APPROACHING, State.SPRAYING, State.INSPECTING)
         return moving or self._settling_since is not None
 
+    @property
+    def flow_command(self) -> float:
+        """What the pump is told, in m^3/s. In a job it gets up to speed with the valve shut."""
+        spray = self.cell.spray
+        share = float(np.clip(self.outlook.pump, spray.lowest_share, 1.0))
+        return spray.flow * share * (self.active and not self.dry_run)
+
     def abort(self, reason: str) -> None:
         """End a running job with a fault, if there is a reason."""
         if self.active and reason:

@@ -38,6 +38,7 @@ class Session:
 
     In a dry run it imagines the material, so that the nozzle takes the path of a real job.
     `unfinished` is the layer that an earlier process left; it is kept up to date for the next.
+    A job that `finishes` works the valve and the pump, in stages. Any other is one open-valve path.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Session:
         method: str | Method,
         dry_run: bool = False,
         unfinished: UnfinishedLayer | None = None,
+        finishes: bool = True,
     ) -> None:
         self.unfinished = unfinished
         self.resumed = False  # whether the present plan completes an unfinished layer
@@ -78,6 +80,7 @@ class Session:
         valve_open: bool,
         arm_speed: float = 1.0,
         cancelled: bool = False,
+        flow_command: float = 0.0,
     ) -> None:
         interrupted = state in (State.IDLE, State.READY, State.FAULT)
         if interrupted and stamp > self._status_stamp + STATUS_TIMEOUT:

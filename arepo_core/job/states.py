@@ -34,3 +34,7 @@ class Outlook:
     notice: str = ""  # what the job goes on without
     verdict: str = ""  # of the inspection; empty until there is one
     finding: str = ""  # the verdict's cause and place
+    waiting: bool = False  # the valve is to be shut, and the nozzle to travel to `entry`
+    planning: bool = False  # the next stage is being planned, so decisions may be late
+    pump: float = 1.0  # the share of spray.flow that the pump is to be told
+    stage: str = ""  # what is being laid, in words

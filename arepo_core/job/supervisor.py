@@ -28,6 +28,7 @@ class ArmCommand:
     velocity: Vector  # [3] m/s in work_surface
     valve_open: bool
     turn: Vector = field(default_factory=lambda: np.zeros(3))  # [3] rad/s in work_surface
+    flow: float = 0.0  # m^3/s for the pump
 
 
 class Supervisor(JobMachine):
@@ -80,7 +81,7 @@ class Supervisor(JobMachine):
             if self.state is State.APPROACHING and self._answers_start(outlook):
                 self.outlook = outlook
             return
-        if not np.isfinite([*velocity, *outlook.entry]).all():
+        if not np.isfinite([*velocity, *outlook.entry, outlook.pump]).all():
             self.decisions.refuse("it is not finite")
             self._decided = np.zeros(2)
             return
@@ -134,7 +135,7 @@ class Supervisor(JobMachine):
         else:
             self._velocity = np.zeros(3)
         turn = self._attitude.correction() if self._steering else np.zeros(3)
-        return ArmCommand(self._velocity, valve_open and not self.dry_run, turn)
+        return ArmCommand(self._velocity, valve_open and not self.dry_run, turn, self.flow_command)
 
     def _refusal(self, now: float) -> str:
         """Why no job may start."""

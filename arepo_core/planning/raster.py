@@ -36,12 +36,13 @@ class RasterDesign:
 
 @dataclass(frozen=True)
 class Raster:
-    """A planned path, in segments that each lay the same volume."""
+    """A planned path, in segments that each lay the same volume, and hops that lay none."""
 
     knots: NDArray[np.float32]  # [n + 1, 2] m
     headings: NDArray[np.float32]  # [n, 2, 2]; rows: along the lane, and towards the next lane
     volume: float  # m^3 that each segment lays
     coat: float  # m, the mean thickness of a coat
+    pump: NDArray[np.float32]  # [n] share of spray.flow; 0 on a hop, which has the valve shut
 
 
 def top_speed(cell: Workcell) -> float:
@@ -94,7 +95,7 @@ def plan_raster(
     design = replace(design, headroom=min(design.headroom, max(0.9 * passes / coats, 1.0)))
     knots, headings = _spread_knots(cell, need, *_corners(cell, coats, design.rim, start))
     knots, volume = _fit(cell, need, knots, design)
-    return Raster(knots, headings, volume, thickness / coats)
+    return Raster(knots, headings, volume, thickness / coats, np.ones(len(headings), np.float32))
 
 
 def _corners(

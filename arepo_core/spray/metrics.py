@@ -10,7 +10,17 @@ from arepo_core.workcell import Workcell
 def goal_surface(cell: Workcell, substrate: Array) -> Array:
     """The heights that the job is to reach, in m: a level, or the substrate plus a layer."""
     follows_substrate = float(cell.surface.mode == "layer")
-    return substrate * follows_substrate + cell.surface.target_thickness
+    goal = substrate * follows_substrate + cell.surface.target_thickness
+    least = cell.surface.min_thickness
+    return namespace(goal).maximum(goal, substrate + least) if least else goal
+
+
+def limits(cell: Workcell, substrate: NDArray) -> tuple[NDArray, NDArray]:
+    """The lowest and the highest heights that pass inspection, in m."""
+    goal, tolerance = goal_surface(cell, substrate), cell.surface.tolerance
+    least = cell.surface.min_thickness
+    lowest = np.maximum(goal - tolerance, substrate + least) if least else goal - tolerance
+    return lowest, goal + tolerance
 
 
 def waste(cell: Workcell, surface: Array, substrate: Array, sprayed: Array) -> Array:

@@ -23,6 +23,20 @@ class ValveLog:
     def flowing(self, time: float) -> bool:
         return next((is_open for since, is_open in reversed(self._changes) if since <= time), False)
 
+    def open_time(self, start: float, end: float) -> float:
+        """For how many seconds material lands between two times, by the commands so far."""
+        seconds = 0.0
+        for since, is_open in reversed(self._changes):
+            seconds += is_open * max(end - max(since, start), 0.0)
+            if (end := min(end, since)) <= start:
+                break
+        return seconds
+
+    @property
+    def switched_at(self) -> float:
+        """When the last change was commanded."""
+        return self._changes[-1][0] - self.delay
+
     def drained(self, time: float) -> bool:
         """Nothing is landing, and nothing is on its way."""
         since, is_open = self._changes[-1]

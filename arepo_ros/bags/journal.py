@@ -45,6 +45,7 @@ class JournalledSession(Session):
         valve_open: bool,
         arm_speed: float = 1.0,
         cancelled: bool = False,
+        flow_command: float = 0.0,
     ) -> None:
         self._calls.append(["status", stamp, state, started, valve_open, arm_speed, cancelled])
         super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)

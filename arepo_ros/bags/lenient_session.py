@@ -21,6 +21,7 @@ class LenientSession(Session):
         valve_open: bool,
         arm_speed: float = 1.0,
         cancelled: bool = False,
+        flow_command: float = 0.0,
     ) -> None:
         if not self._heard and started and state is not State.DONE:
             super().hear_status(stamp, State.APPROACHING, started, False)
