@@ -11,3 +11,7 @@ string fault                     # the evidence contradicts the description: sto
 string notice                    # what the job goes on without
 string verdict                   # of the inspection; empty until there is one
 string finding                   # the verdict's cause and place
+bool waiting                     # the valve is to be shut, and the nozzle to travel to `entry`
+bool planning                    # the next stage is being planned, so decisions may be late
+float64 pump 1.0                 # the share of spray.flow that the pump is to be told
+string stage                     # what is being laid, in words

@@ -21,3 +21,5 @@ bool valve_open
 string verdict                   # empty until the state is done; `reason` has its cause and place
 bool cancelled                   # the job was given up, and no other has been started since
 float64 arm_speed                # share of the commanded speed that the job is to be planned for
+float64 flow_command             # m^3/s that the pump is told; 0 unless a job is running
+string stage                     # what a running job is laying, in words

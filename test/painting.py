@@ -23,7 +23,7 @@ class Painting:
         self.messages, self.now, self.sprayed = [], EPOCH, 0.0
         self.heights, self.hidden = np.zeros(X.shape), np.zeros(X.shape, bool)
         self.xy, self.meter, self.started = (-MARGIN, -MARGIN), meter, 0.0
-        self.state, self.said = state, {}
+        self.state, self.said, self.pump = state, {}, 1.0
         self._random = np.random.default_rng(0)
         self.wait(1.0)
 
@@ -64,7 +64,8 @@ class Painting:
         if self.meter is not None:
             self._send("spray/flow", make("std_msgs/Float64", self.meter * flow))
         if self.state:
-            said = {"reason": "", "verdict": "", "cancelled": False, "arm_speed": 1.0} | self.said
+            said = {"reason": "", "verdict": "", "cancelled": False, "arm_speed": 1.0}
+            said |= {"flow_command": self.pump * EVEN_FLOW, "stage": ""} | self.said
             times = {"header": header, "started": time_of(self.started), "progress": 0.0}
             status = make("arepo/Status", state=self.state, valve_open=valve_open, **times, **said)
             self._send("status", status)

@@ -1,16 +1,19 @@
 """Reading what drivers send."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
 
 from arepo_core import InputError, Workcell
+from arepo_core.job.states import Outlook
 from arepo_core.storage.user_files import shipped
 from arepo_ros.connections.pairing import StereoPairs
 from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import images
-from arepo_ros.conversions.messages import to_header
+from arepo_ros.conversions.messages import read_outlook, to_header, to_outlook
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
 
@@ -63,3 +66,10 @@ def test_poses_at_500_hz_are_thinned_but_slower_ones_are_all_read():
         reader, times = PoseReader(node=None), 10 + np.arange(rate) / rate
         poses = [PoseStamped(header=to_header(time)) for time in times]
         assert sum(not reader.too_soon(pose, 11.0) for pose in poses) in read
+
+
+def test_every_field_of_an_outlook_crosses_in_its_message():
+    others = {bool: True, float: 0.25, str: "words", tuple: (0.5, 0.75)}
+    for name, usual in asdict(Outlook()).items():
+        outlook = Outlook(**{name: others[type(usual)]})
+        assert read_outlook(to_outlook(outlook)) == outlook

@@ -12,7 +12,7 @@ from arepo_core.storage.user_files import shipped, user_path
 from arepo_ros import topics
 from arepo_ros.topics import Topic
 
-FORMAT = 2
+FORMAT = 3
 # Before every topic's name in a bag, so that whoever plays it reaches nothing that is live.
 PREFIX = "/recorded"
 
@@ -28,7 +28,8 @@ def recorded_topics(agents: int) -> list[Topic]:
     """All but RECORDING and the camera's."""
     inputs = topics.HEIGHTMAP, topics.POSE, topics.FLOW, TF, TF_STATIC
     reasoning = INTAKE, topics.BELIEF, topics.SURFACE, *map(topics.proposal, range(agents))
-    outputs = topics.DECISION, topics.TWIST, topics.VALVE, topics.STATUS, topics.DIAGNOSTICS
+    commands = topics.TWIST, topics.VALVE, topics.FLOW_COMMAND
+    outputs = topics.DECISION, *commands, topics.STATUS, topics.DIAGNOSTICS
     return [
         replace(topic, depth=BACKLOG) for topic in (*inputs, *reasoning, *outputs, topics.TRUTH)
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from arepo import msg
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
+from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
 from arepo_core.errors import InputError
@@ -27,6 +28,7 @@ from arepo_ros.connections.transforms import add_transforms
 from arepo_ros.conversions import images, messages
 
 DISORDER = 2.0  # s by which a message may lie late in the bag
+MAX_COMMAND = 2.0  # of spray.flow; a command beyond it is in other units
 
 
 class EventDecoder:
@@ -51,6 +53,7 @@ class EventDecoder:
         }
         if topics.STATUS not in names:
             readers[topics.VALVE] = lambda time, valve: events.ValveEvent(time, valve.data)
+            readers[topics.FLOW_COMMAND] = self._flow_command
         # A robot's TF is most of its bag, so it is decoded only where something depends on it.
         first = next(self._bag.entries({names[topics.POSE]}), None)
         posed_elsewhere = first and self._bag.decode(first).header.frame_id != messages.FRAME
@@ -141,13 +144,20 @@ class EventDecoder:
             read_state(status.state),
             messages.read_time(status.started),
             status.valve_open,
+            getattr(status, "flow_command", self._cell.spray.flow),  # since format 3
             status.reason,
             status.progress,
             # Format 1 has none of these.
             getattr(status, "verdict", ""),
             getattr(status, "cancelled", False),
             getattr(status, "arm_speed", 0.0) or 1.0,
+            getattr(status, "stage", ""),
         )
+
+    def _flow_command(self, time: float, flow: Float64) -> Event:
+        if not 0 <= flow.data <= MAX_COMMAND * self._cell.spray.flow:
+            raise InputError(f"{flow.data:g} m^3/s is no flow for this workcell's pump")
+        return events.PumpEvent(time, flow.data)
 
     def _truth(self, time: float, truth: msg.Truth) -> Event:
         if {len(truth.surface), len(truth.substrate)} != {math.prod(self._cell.surface.shape)}:

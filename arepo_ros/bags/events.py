@@ -39,16 +39,23 @@ class ValveEvent(Event):
 
 
 @dataclass
+class PumpEvent(Event):
+    flow_command: float  # m^3/s
+
+
+@dataclass
 class StatusEvent(Event):
     stamp: float
     state: State
     started: float
     valve_open: bool
+    flow_command: float  # m^3/s
     reason: str = ""
     progress: float = 0.0
     verdict: str = ""
     cancelled: bool = False
     arm_speed: float = 1.0
+    stage: str = ""
 
 
 @dataclass

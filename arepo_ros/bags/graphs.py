@@ -56,6 +56,7 @@ def replay_graph(
     """A bag in place of the cell. There is no nozzle controller, and so no twist and no valve."""
     with Bag(bag) as opened:
         recording = Recording(opened, workcell, remaps)
+        staged = {"finishes": recording.finishes}
     at_hand, recorded_model = recording.find_model()
     # The player gives heightmaps and poses in work_surface, on the wall clock.
     played = recording.cell.model_dump_json(
@@ -74,5 +75,11 @@ def replay_graph(
         "remap": " ".join(remaps),
     }
     player = NodeSpec("player", "player", parameters, restart=False)
-    thinking = (node for node in live.nodes if node.executable in THINKING_NODES)
+    thinking = (
+        replace(node, parameters={**node.parameters, **staged})
+        if node.name == "estimator"
+        else node
+        for node in live.nodes
+        if node.executable in THINKING_NODES
+    )
     return Graph(f"{REPLAY_NAMESPACE}_{os.getpid()}", (*thinking, player))

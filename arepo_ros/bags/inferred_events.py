@@ -14,6 +14,7 @@ from arepo_ros.bags.events import (
     FlowEvent,
     FrameEvent,
     PoseEvent,
+    PumpEvent,
     StatusEvent,
     TickEvent,
     ValveEvent,
@@ -36,7 +37,7 @@ def job_events(recording: Recording, decoder: EventDecoder) -> Iterator[Event]:
                 f"there is no {topics.VALVE.name}: the nozzle is taken to spray while it moves"
             )
             events = _with_valve(cell, events)
-        events = _with_states(events)
+        events = _with_states(cell.spray.flow, events)
     return events if recorded_decisions(recording) else _with_ticks(cell.control.period, events)
 
 
@@ -58,20 +59,21 @@ def _with_valve(cell: Workcell, events: Iterable[Event]) -> Iterator[Event]:
         yield event
 
 
-def _with_states(events: Iterable[Event]) -> Iterator[Event]:
-    """One job, which begins when the valve first opens."""
+def _with_states(flow: float, events: Iterable[Event]) -> Iterator[Event]:
+    """One job, which begins when the valve first opens. The pump gives `flow` until it is told."""
     started, is_open, frames, posed = 0.0, False, 0, False
     last_frame: FrameEvent | None = None
     for event in events:
         time = event.time
         if isinstance(event, FrameEvent):
             frames, last_frame = frames + 1, event
+        elif isinstance(event, PumpEvent):
+            flow = event.flow_command
         changed = isinstance(event, ValveEvent) and is_open != event.is_open
         is_open ^= changed
         if started and (changed or isinstance(event, PoseEvent)):
-            yield StatusEvent(
-                time, time, State.SPRAYING if is_open else State.PAUSED, started, is_open
-            )
+            state = State.SPRAYING if is_open else State.PAUSED
+            yield StatusEvent(time, time, state, started, is_open, flow)
         posed = posed or isinstance(event, PoseEvent)
         yield event
         if is_open and posed and last_frame and not started:
@@ -79,9 +81,9 @@ def _with_states(events: Iterable[Event]) -> Iterator[Event]:
             for copy in range(frames, MIN_SCAN_FRAMES):
                 yield replace(last_frame, time=time, stamp=last_frame.stamp - 1e-3 * copy)
             started = time or 1e-6
-            yield StatusEvent(time, time, State.APPROACHING, started, False)
+            yield StatusEvent(time, time, State.APPROACHING, started, False, flow)
             yield TickEvent(time)
-            yield StatusEvent(time, time, State.SPRAYING, started, True)
+            yield StatusEvent(time, time, State.SPRAYING, started, True, flow)
 
 
 def _with_ticks(period: float, events: Iterable[Event]) -> Iterator[Event]:

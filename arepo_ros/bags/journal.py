@@ -1,8 +1,10 @@
 """The order and times at which the estimator took its inputs, on which its beliefs depend."""
 
+import inspect
 import json
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from arepo.msg import Intake
@@ -31,24 +33,18 @@ class JournalledSession(Session):
         method: str,
         dry_run: bool = False,
         unfinished: UnfinishedLayer | None = None,
+        finishes: bool = True,
     ) -> None:
-        super().__init__(cell, method, dry_run, unfinished)
+        super().__init__(cell, method, dry_run, unfinished, finishes)
         self._calls: list[list[object]] = []
         self._number, self._inherited = 0, self.unfinished
         self._scanned: NDArray | None = None
 
-    def hear_status(
-        self,
-        stamp: float,
-        state: State,
-        started: float,
-        valve_open: bool,
-        arm_speed: float = 1.0,
-        cancelled: bool = False,
-        flow_command: float = 0.0,
-    ) -> None:
-        self._calls.append(["status", stamp, state, started, valve_open, arm_speed, cancelled])
-        super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)
+    def hear_status(self, *said: Any, **named: Any) -> None:
+        call = inspect.signature(super().hear_status).bind(*said, **named)
+        call.apply_defaults()
+        self._calls.append(["status", *call.args])
+        super().hear_status(*call.args)
 
     def hear_pose(self, now: float, stamp: float, position: Vector) -> None:
         self._calls.append(["pose", now, stamp, *map(float, position)])
@@ -111,17 +107,22 @@ def repeat_calls(
         belief, calls = None, list(json.loads(intake.calls))
     except (ValueError, TypeError, RecursionError):
         raise InputError("the estimator's intake is damaged") from None
+    full = session.cell.spray.flow  # formats 1 and 2 had no say over the pump
     for call in calls:
         match call:
             case ["pose", float(now), float(stamp), float(x), float(y), float(z)]:
                 session.hear_pose(now, stamp, np.array([x, y, z]))
+            case ["status", float(t), str(state), float(), bool(), float(), bool(), float()]:
+                session.hear_status(t, read_state(state), *call[3:])
             case ["status", float(t), str(state), float(t0), bool(on), float(speed), bool(off)]:
-                session.hear_status(t, read_state(state), t0, on, speed, off)
+                session.hear_status(t, read_state(state), t0, on, speed, off, full)  # format 2
             # These two are of format 1.
             case ["pose", float(now), float(stamp), float(x), float(y)]:
                 session.hear_pose(now, stamp, np.array([x, y, session.cell.nozzle.standoff]))
             case ["status", float(stamp), str(state), float(started), bool(valve_open)]:
-                session.hear_status(stamp, read_state(state), started, valve_open)
+                session.hear_status(
+                    stamp, read_state(state), started, valve_open, flow_command=full
+                )
             case ["frame", float(now), float(stamp)]:
                 if (heightmap := frame_at(now, stamp)) is not None:
                     session.hear_frame(now, stamp, heightmap)

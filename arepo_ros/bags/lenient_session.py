@@ -1,5 +1,7 @@
 """The estimator for a job that was not its own: it may object, but the recording goes on."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,19 +16,12 @@ class LenientSession(Session):
     _heard = False
 
     def hear_status(
-        self,
-        stamp: float,
-        state: State,
-        started: float,
-        valve_open: bool,
-        arm_speed: float = 1.0,
-        cancelled: bool = False,
-        flow_command: float = 0.0,
+        self, stamp: float, state: State, started: float, *rest: Any, **named: Any
     ) -> None:
         if not self._heard and started and state is not State.DONE:
             super().hear_status(stamp, State.APPROACHING, started, False)
         self._heard = True
-        super().hear_status(stamp, state, started, valve_open, arm_speed, cancelled)
+        super().hear_status(stamp, state, started, *rest, **named)
 
     @property
     def notice(self) -> str:

@@ -1,6 +1,8 @@
 """What a bag holds of a job: its workcell, its model, and which of its topics is which."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from arepo import msg
@@ -24,7 +26,15 @@ CAMERA = {
     topics.RIGHT_INFO: "right_info",
     topics.DEPTH_INFO: "depth_info",
 }
-INPUTS = topics.HEIGHTMAP, topics.POSE, topics.FLOW, topics.VALVE, TF, TF_STATIC
+INPUTS = (
+    topics.HEIGHTMAP,
+    topics.POSE,
+    topics.FLOW,
+    topics.VALVE,
+    topics.FLOW_COMMAND,
+    TF,
+    TF_STATIC,
+)
 OUTPUTS = topics.STATUS, topics.DECISION, topics.TRUTH, INTAKE, RECORDING
 IMAGE_TYPES = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 
@@ -72,6 +82,16 @@ class Recording:
     def as_checked(self) -> bool:
         """Whether today's checks of a job were made, and on this workcell. Format 1 had none."""
         return bool(self.own_cell and self._notes and self._notes.format > 1)
+
+    @cached_property
+    def finishes(self) -> bool:
+        """Whether our controller did the job in stages. Before format 3 it took one open path."""
+        if not (name := self.names.get(topics.DECISION)) or topics.STATUS not in self.names:
+            return False
+        for entry in self.bag.entries({name}):
+            with suppress(InputError):  # the replay itself reports it
+                return hasattr(self.bag.decode(entry).outlook, "stage")
+        return False
 
     def find_model(self) -> tuple[bool, Path | None]:
         """Whether the recorded model is at hand, and its folder: None for the shipped one."""

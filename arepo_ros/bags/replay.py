@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from arepo_core.estimation.scanner import SCAN_FRAMES, SCAN_SPAN
 from arepo_core.job.session import Session
 from arepo_core.job.states import State
+from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.methods import Method
 from arepo_core.policy.agent import Agent
 from arepo_core.policy.arbiter import Arbiter
@@ -48,14 +49,14 @@ class JobReplay:
         self._warn = recording.bag.warn
         self._arbiter, self._is_recorded = Arbiter(self._cell, method), is_recorded
         self._agents = [Agent(model, index) for index in range(model.agents)] if model else []
-        self._session: Session = LenientSession(self._cell, method.name, recording.dry_run)
+        self._session = self._new_session(LenientSession)
         self._jobs = 0  # that the session had begun
         self.decoder = EventDecoder(recording)
         self.exact_order = recorded_decisions(recording) and INTAKE in recording.names
         self._frames: deque[events.FrameEvent] = deque(maxlen=UNCLAIMED_FRAMES)
         self._intake_number: int | None = None
         self._belief: tuple[float, Belief | None] = (math.nan, None)
-        self._status = events.StatusEvent(0.0, 0.0, State.IDLE, 0.0, False)
+        self._status = events.StatusEvent(0.0, 0.0, State.IDLE, 0.0, False, 0.0)
         self._posed_at = self._heard_at = math.inf
         self._scan: NDArray | None = None  # that the recorded estimator last planned from
         self._open_job()
@@ -82,6 +83,10 @@ class JobReplay:
         if topics.STATUS not in self._recording.names:  # anyone else's controller shuts the valve
             self._job.done = not (cut or self._log.spraying)
         yield from self._close_job()
+
+    def _new_session(self, kind: type[Session], layer: UnfinishedLayer | None = None) -> Session:
+        recording = self._recording
+        return kind(self._cell, self._method.name, recording.dry_run, layer, recording.finishes)
 
     def _open_job(self) -> None:
         self._log = JobLog(self._cell)
@@ -170,7 +175,7 @@ class JobReplay:
                 session.hear_flow(event.time, event.flow)
             case events.StatusEvent():
                 said = event.state, event.started, event.valve_open, event.arm_speed
-                session.hear_status(event.stamp, *said, event.cancelled)
+                session.hear_status(event.stamp, *said, event.cancelled, event.flow_command)
             case events.TickEvent():
                 session.prepare(event.time)
                 self._belief = event.time, session.update(event.time)[0]
@@ -179,8 +184,7 @@ class JobReplay:
         intake, last = taken.intake, self._intake_number
         if intake.number == 0 or last is None:
             kind = Session if self._recording.as_checked and not intake.number else LenientSession
-            layer = inherited_layer(intake, self._cell)
-            self._session = kind(self._cell, self._method.name, self._recording.dry_run, layer)
+            self._session = self._new_session(kind, inherited_layer(intake, self._cell))
             self._jobs = 0
         elif self._job.started and intake.number != last + 1:
             if not self._job.over:

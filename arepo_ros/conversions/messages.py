@@ -22,7 +22,9 @@ from arepo_core.workcell import Workcell
 FRAME = SURFACE_FRAME
 COURSE_VECTORS = ("position", "heading", "ahead", "offset")
 COURSE_NUMBERS = ("stride", "shift_unit", "gain", "height_unit", "authority")
-OUTLOOK_TEXTS = ("problem", "objection", "fault", "notice", "verdict", "finding")
+OUTLOOK_TEXTS = ("problem", "objection", "fault", "notice", "verdict", "finding", "stage")
+OUTLOOK_FLAGS = ("done", "blind", "waiting", "planning")
+OUTLOOK_NUMBERS = ("progress", "arm_speed", "pump")
 
 
 def to_time(seconds: float) -> Time:
@@ -105,22 +107,21 @@ def to_outlook(outlook: Outlook) -> msg.Outlook:
     return msg.Outlook(
         started=to_time(outlook.started),
         entry=np.array(outlook.entry, np.float64),
-        progress=float(outlook.progress),
-        done=bool(outlook.done),
-        blind=bool(outlook.blind),
-        arm_speed=outlook.arm_speed,
+        **{name: float(getattr(outlook, name)) for name in OUTLOOK_NUMBERS},
+        **{name: bool(getattr(outlook, name)) for name in OUTLOOK_FLAGS},
         **{name: str(getattr(outlook, name)) for name in OUTLOOK_TEXTS},
     )
 
 
 def read_outlook(outlook: msg.Outlook) -> Outlook:
     x, y = outlook.entry
+    plain = (*OUTLOOK_NUMBERS, *OUTLOOK_FLAGS, *OUTLOOK_TEXTS)
     return Outlook(
         started=read_time(outlook.started),
         entry=(x, y),
-        progress=outlook.progress,
-        done=outlook.done,
-        blind=outlook.blind,
-        arm_speed=outlook.arm_speed,
-        **{name: getattr(outlook, name) for name in OUTLOOK_TEXTS},
+        **{name: getattr(outlook, name) for name in plain},
     )
+
+
+def describe_status(status: msg.Status) -> str:
+    return ": ".join(filter(None, (status.state, status.stage, status.verdict, status.reason)))

@@ -9,6 +9,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from arepo_ros import topics
+from arepo_ros.conversions.messages import describe_status
 from arepo_ros.launching.graph import Graph
 from arepo_ros.launching.launcher import Launcher
 from arepo_ros.launching.process import POLL_INTERVAL, StopRequest, ros_context
@@ -56,7 +57,7 @@ def run_demo(graph: Graph, show: Progress, ends_at_fault: bool = False) -> None:
             launcher.tend()
             executor.spin_once(POLL_INTERVAL)
             status = witness.status
-            doing = ": ".join(filter(None, (status.state, status.verdict, status.reason)))
+            doing = describe_status(status)
             show(doing, status.progress)
             over = status.state == status.DONE or (ends_at_fault and status.state == status.FAULT)
             if not reached[0] and (now := (over, status.progress)) > reached:

@@ -1,5 +1,6 @@
 """The proposals for one belief in, one decision out, as soon as the living agents have answered."""
 
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -71,7 +72,7 @@ class ArbiterNode(CellNode):
             message.velocity = np.array(decision.velocity, np.float64)
             message.advance = float(decision.advance)
             message.weights = messages.to_floats(decision.weights)
-        message.latency = self.latency = self.now() - messages.read_time(belief.header.stamp)
+        message.latency = self.latency = time.time() - belief.wall_time
         self.decision_out.publish(message)
 
     def health(self) -> Health:

@@ -1,6 +1,7 @@
 """Heightmaps, poses and flow in, a belief out once a control period."""
 
 import os
+import time
 from dataclasses import replace
 
 from arepo.msg import Belief, Decision, Status, SurfaceEstimate
@@ -41,7 +42,8 @@ class EstimatorNode(CellNode):
             self.store = layer_store(self.cell)
             self.saved = self.store.load()
             self.every(SAVE_INTERVAL, self.save_layer, steady=True)
-        self.session = JournalledSession(self.cell, method, dry_run, self.saved)
+        finishes = self.setting("finishes", True)  # false only to play a job that had no stages
+        self.session = JournalledSession(self.cell, method, dry_run, self.saved, finishes)
         self.poses = PoseReader(self)
         self.outlook = Outlook(problem="starting")
         self.belief_out = self.advertise(topics.BELIEF)
@@ -90,6 +92,7 @@ class EstimatorNode(CellNode):
             status.valve_open,
             status.arm_speed,
             status.cancelled,
+            status.flow_command,
         )
 
     def on_decision(self, decision: Decision) -> None:
@@ -114,6 +117,7 @@ class EstimatorNode(CellNode):
         if self.outlook.blind and not self.outlook.done:
             return Health(Level.WARN, "dust has left the estimate too uncertain")
         values = {
+            "stage": self.outlook.stage,
             "progress": f"{self.outlook.progress:.2f}",
             "completes an earlier layer": str(self.session.resumed).lower(),
         }
@@ -125,11 +129,12 @@ class EstimatorNode(CellNode):
 
     def update(self) -> None:
         self.session.prepare(self.now())
-        now = self.now()
+        now, wall_time = self.now(), time.time()
         self.timer.timer_period_ns = round(1e9 * self.cadence.updated(now))
         self.timer.reset()
         belief, self.outlook = self.session.update(now)
-        message = Belief(header=messages.to_header(now), outlook=messages.to_outlook(self.outlook))
+        outlook = messages.to_outlook(self.outlook)
+        message = Belief(header=messages.to_header(now), wall_time=wall_time, outlook=outlook)
         if belief:
             message.features = messages.to_features(belief.features, self.session.method)
             message.course = messages.to_course(belief.course)

@@ -83,7 +83,7 @@ class MonitorNode(CellNode):
         if not any(publisher.get_subscription_count() for publisher in self.out.values()):
             return
         header, scene, status = messages.to_header(self.now()), self.scene, self.status
-        state = f"{status.state} {status.progress:.0%} {status.reason}".strip()
+        state = f"{status.progress:.0%} {messages.describe_status(status)}"
         self.out[topics.VIZ_MARKERS].publish(
             scene.markers(header, state, self.weights, self.nozzle)
         )

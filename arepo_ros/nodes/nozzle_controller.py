@@ -1,4 +1,4 @@
-"""Decisions in, twists and the valve out, on a timer that nothing slow can delay."""
+"""Decisions in, commands to the arm, the valve and the pump out, on a timer that nothing delays."""
 
 import time
 from collections import deque
@@ -15,7 +15,7 @@ from std_srvs.srv import Trigger
 from arepo_core.errors import InputError
 from arepo_core.job.inspection import Verdict
 from arepo_core.job.states import State
-from arepo_core.job.supervisor import Supervisor
+from arepo_core.job.supervisor import ArmCommand, Supervisor
 from arepo_core.safety.limits import TICK
 from arepo_core.safety.watchdog import Pulse
 from arepo_ros import topics
@@ -143,17 +143,17 @@ class NozzleControllerNode(CellNode):
             for_servo = messages.to_twist(*servo.units.convert(*motion))
         header = messages.to_header(now, self.frame)
         twist = messages.to_twist(*motion)
-        if self.link.send(header, twist, command.valve_open, for_servo, steady):
+        if self.link.send(header, twist, for_servo, command.valve_open, command.flow, steady):
             self.pulse.note_delivery(steady)
             self.heartbeat_out.publish(header)
-        self.report(now, command.valve_open)
+        self.report(now, command)
 
-    def report(self, now: float, valve_open: bool) -> None:
+    def report(self, now: float, command: ArmCommand) -> None:
         job, last = self.supervisor, self.status
         reason = job.reason or (job.outlook.notice if job.active else "")
         age = abs(now - messages.read_time(last.header.stamp))
-        said = last.state, last.reason, last.valve_open, last.cancelled
-        news = (job.state, reason, valve_open, job.cancelled) != said
+        said = last.state, last.reason, last.valve_open, last.flow_command, last.cancelled
+        news = (job.state, reason, command.valve_open, command.flow, job.cancelled) != said
         if not news and age < STATUS_INTERVAL:
             return
         self.status = Status(
@@ -162,15 +162,17 @@ class NozzleControllerNode(CellNode):
             reason=reason,
             started=messages.to_time(job.started),
             progress=job.outlook.progress,
-            valve_open=valve_open,
+            valve_open=command.valve_open,
             verdict=str(job.verdict),
             cancelled=job.cancelled,
             arm_speed=job.arm.speed,
+            flow_command=command.flow,
+            stage=job.outlook.stage if job.active else "",
         )
         self.own_stamps.append(self.status.header.stamp)
         self.status_out.publish(self.status)
-        if (job.state, job.verdict) != (last.state, last.verdict):
-            self.get_logger().info(": ".join(filter(None, (job.state, job.verdict, reason))))
+        if (job.state, job.verdict, self.status.stage) != (last.state, last.verdict, last.stage):
+            self.get_logger().info(messages.describe_status(self.status))
 
     def health(self) -> Health:
         job, max_speed = self.supervisor, self.cell.nozzle.max_speed
@@ -178,6 +180,8 @@ class NozzleControllerNode(CellNode):
             self.get_logger().info(f"not ready: {job.reason}", throttle_duration_sec=5.0)
         values = {
             "state": job.state.value,
+            "stage": self.status.stage,
+            "flow command (L/s)": f"{1e3 * self.status.flow_command:.3g}",
             "dry run": str(job.dry_run).lower(),
             "arm speed over commanded": f"{job.arm.response.gain:.2f}",
             "arm lag (s)": f"{job.arm.response.lag:.2f}",

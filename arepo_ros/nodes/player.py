@@ -118,6 +118,8 @@ class PlayerNode(CellNode):
                     verdict=event.verdict,
                     cancelled=event.cancelled,
                     arm_speed=event.arm_speed,
+                    flow_command=event.flow_command,
+                    stage=event.stage,
                 )
                 self.status_out.publish(status)
 

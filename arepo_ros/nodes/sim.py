@@ -1,4 +1,4 @@
-"""Stands in for the arm, the valve, the material, the dust and the operator, in real time."""
+"""Stands in for the arm, the valve, the pump, the material, the dust and the operator."""
 
 import math
 from dataclasses import replace
@@ -24,8 +24,7 @@ from arepo_sim.scenarios import DUST_1
 from arepo_sim.substrates import load_scan
 from arepo_sim.troubled_cell import TroubledCell
 
-COMMAND_TIMEOUT = 0.3  # s of silence after which the arm stops and the valve shuts
-SETTLING_TIME = 0.5  # s in which dust falls to 1/e
+COMMAND_TIMEOUT = 0.3  # s of silence after which the arm and the pump stop and the valve shuts
 CLEAR = 0.01  # share of the dust that no longer shows
 OPERATOR_INTERVAL = 0.5  # s between presses of `start`, until one is accepted
 SCAN_FRAMES = 10  # that the camera gets of a new panel before its job is started
@@ -44,8 +43,7 @@ class SimNode(CellNode):
             substrate=load_scan(scan, self.cell) if scan else None,
             mishap=Mishap.parse(mishap) if mishap else None,
         )
-        self.simulator.settling = SETTLING_TIME
-        self.velocity, self.valve_open = (0.0, 0.0), False
+        self.velocity, self.valve_open, self.flow = (0.0, 0.0), False, 0.0
         self.commanded_at = -math.inf
         self.moved_at = self.now()
         self.status = Status()
@@ -58,6 +56,7 @@ class SimNode(CellNode):
         self.heightmap_out = self.advertise(topics.HEIGHTMAP) if heightmaps else None
         self.listen(topics.TWIST, self.on_twist)
         self.listen(topics.VALVE, self.on_valve)
+        self.listen(topics.FLOW_COMMAND, self.on_flow_command)
         self.listen(topics.STATUS, self.on_status)
         self.create_timer(TICK, self.tick)
         self.create_timer(self.cell.control.period, self.expose)
@@ -74,6 +73,9 @@ class SimNode(CellNode):
     def on_valve(self, valve: Bool) -> None:
         self.valve_open = valve.data
 
+    def on_flow_command(self, flow: Float64) -> None:
+        self.flow = flow.data
+
     def on_status(self, status: Status) -> None:
         self.status = status
 
@@ -83,7 +85,9 @@ class SimNode(CellNode):
         duration = float(np.clip(now - self.moved_at, 1e-6, self.cell.control.period))
         commanded = now - self.commanded_at < COMMAND_TIMEOUT
         velocity = np.array(self.velocity) * commanded
-        self.simulator.drive(velocity, duration, commanded and self.valve_open)
+        self.simulator.drive(
+            velocity, duration, commanded and self.valve_open, commanded * self.flow
+        )
         self.moved_at = now
         return now
 

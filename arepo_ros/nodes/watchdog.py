@@ -1,4 +1,4 @@
-"""Stops the arm and shuts the valve if the nozzle controller is killed or frozen."""
+"""Stops the arm and the pump and shuts the valve, if the nozzle controller is killed or frozen."""
 
 import time
 
