@@ -40,7 +40,7 @@ class SprayEnv(gymnasium.Env[NDArray, NDArray]):
     ) -> None:
         if not isinstance(workcell, Workcell):
             workcell = Workcell.load(workcell or shipped("config/panel.yaml"))
-        check_sprayable(workcell)
+        check_sprayable(workcell, open_valve=True)
         self.cell, self.scenario, self.method = (
             workcell,
             scenario_named(scenario),

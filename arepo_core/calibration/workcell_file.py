@@ -14,7 +14,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from arepo_core.errors import InputError, describe
 from arepo_core.storage.typed_text import as_meant
 from arepo_core.storage.user_files import MAX_YAML_BYTES, read_head, read_yaml, user_path
-from arepo_core.workcell import Workcell, canonical
+from arepo_core.workcell import Workcell
+from arepo_core.workcell.section import canonical
 
 Settings = Mapping[str, Mapping[str, object]]
 

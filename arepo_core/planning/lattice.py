@@ -44,6 +44,28 @@ class Lattice(Generic[Array]):
 
         With them comes a function that turns a gradient by those heights into one by the points.
         """
+        nodes, weights, slopes = self._shares(points)
+        along_x, along_y = weights[:, 0], weights[:, 1] * volumes
+
+        def pull_back(by_height: Array) -> Array:
+            by_node = self._at_nodes(by_height, nodes)
+            by_x = ((by_node * slopes[:, 0]).sum(1) * along_y).sum(0)
+            by_y = ((by_node * along_x).sum(1) * slopes[:, 1]).sum(0) * volumes
+            return self.panel.xp.stack([by_x, by_y], -1) / self._pitch
+
+        return self._heights(nodes, along_y[:, None] * along_x), pull_back
+
+    def fixed(self, points: Array) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """The linear map from volumes at `points` [jobs, n, 2] to heights, and its transpose."""
+        nodes, weights, _ = self._shares(points)
+        shares = weights[:, 1, None] * weights[:, 0]
+        return (
+            lambda volumes: self._heights(nodes, shares * volumes),
+            lambda heights: (self._at_nodes(heights, nodes) * shares).sum((0, 1)),
+        )
+
+    def _shares(self, points: Array) -> tuple[Array, Array, Array]:
+        """Each point's nodes [3, 3, jobs, n], and their weights and slopes [3, 2, jobs, n]."""
         panel: Panel[Array] = self.panel
         xp: ModuleType = panel.xp
         rows, columns = self._shape
@@ -52,19 +74,15 @@ class Lattice(Generic[Array]):
         first = place.round()  # [2, jobs, n]: of the three nodes along x, and along y
         constant, linear, square = self._spline
         slopes = linear + 2 * square * (place - first)
-        weights = constant + (linear + slopes) / 2 * (place - first)  # [3, 2, jobs, n]
+        weights = constant + (linear + slopes) / 2 * (place - first)
         column, row = like(points, first, "int64")
         jobs = like(points, np.arange(len(points))[:, None], "int64")
         nodes = self._patch[..., None, None] + ((jobs * rows + row) * columns + column)
+        return nodes, weights, slopes
 
-        along_x, along_y = weights[:, 0], weights[:, 1] * volumes
-        shared = scatter_sum(nodes, along_y[:, None] * along_x, len(jobs) * rows * columns)
-        laid = self._to_y.mT @ shared.reshape(-1, rows, columns) @ self._to_x
+    def _heights(self, nodes: Array, volumes: Array) -> Array:
+        shared = scatter_sum(nodes, volumes, nodes.shape[2] * math.prod(self._shape))
+        return self._to_y.mT @ shared.reshape(-1, *self._shape) @ self._to_x
 
-        def pull_back(by_height: Array) -> Array:
-            by_node = (self._to_y @ by_height @ self._to_x.mT).reshape(-1)[nodes]
-            by_x = ((by_node * slopes[:, 0]).sum(1) * along_y).sum(0)
-            by_y = ((by_node * along_x).sum(1) * slopes[:, 1]).sum(0) * volumes
-            return xp.stack([by_x, by_y], -1) / self._pitch
-
-        return laid, pull_back
+    def _at_nodes(self, heights: Array, nodes: Array) -> Array:
+        return (self._to_y @ heights @ self._to_x.mT).reshape(-1)[nodes]

@@ -25,6 +25,7 @@ class PathCost:
     speeding: float = 0.02  # on a segment's length beyond its limit, squared
     bending: float = 6e-4  # on the change between successive segments, squared
     parts: int = 2  # points per segment at which the deposit is integrated
+    centred: bool = True  # the error is taken about its mean, since a job ends when that is right
 
 
 def cost_gradient(
@@ -38,14 +39,14 @@ def cost_gradient(
     """The cost's gradient by the knots [jobs, n + 1, 2], and the heights that the path lays.
 
     Each segment lays its share of `volumes` [jobs, n], in m^3, and should be no longer than
-    `longest`, in m. `need` [jobs, rows, columns] is the height to add. The error is taken about
-    its mean, because the job ends when the mean is right.
+    `longest`, in m. `need` [jobs, rows, columns] is the height to add.
     """
     panel, jobs = lattice.panel, len(knots)
     xp, sigma, target = panel.xp, panel.cell.spray.sigma, panel.cell.surface.target_thickness
     each = xp.stack([volumes / cost.parts] * cost.parts, -1).reshape(jobs, -1)
     laid, pull_back = lattice.lay(subdivide(knots, cost.parts), each)
-    by_height = 2 * panel.centred(laid - need) / target - cost.waste * panel.mask
+    error = panel.centred(laid - need) if cost.centred else (laid - need) * panel.mask
+    by_height = 2 * error / target - cost.waste * panel.mask
     by_point = pull_back(by_height * (panel.cell_area / (target * sigma)))
     by_point = by_point.reshape(jobs, -1, cost.parts, 2)
     by_end = (by_point * (ramp(knots, cost.parts)[:, None] + 0.5) / cost.parts).sum(2)

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
 from arepo_core.geometry.panel import Panel
+from arepo_core.planning.knots import Knots, along_runs, along_track
+from arepo_core.planning.lanes import LANE_SPACING, Region, over_rectangle
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
+from arepo_core.planning.tour import tour
 from arepo_core.workcell import Workcell
 
 MAX_AREA = 40_000  # sigmas squared; a larger plan would keep `start` waiting too long
-LANE_SPACING = 2.1  # sigmas; the ripple between such lanes is 2% of a coat
 EASY_STRIDE = 2.0  # sigmas a period, at top speed
-KNOT_SPACING = 1.2  # sigmas on average; closer knots make the layer no more even
-TURN_INSET = 0.5  # sigmas short of the edge at which a lane ends, before the fit moves it
 FIT_RATE = 0.07  # sigmas a step
 ANCHOR = 1e-4  # pull of each knot to where it started, so that lanes stay lanes
 ORIGIN = (0.0, 0.0)
@@ -59,119 +59,102 @@ def at_speed(cell: Workcell, share: float) -> Workcell:
     return cell.model_copy(update={"nozzle": nozzle.model_copy(update=limits)})
 
 
+def at_flow(cell: Workcell, share: float) -> Workcell:
+    """`cell` with a pump of one speed, which is this share of its highest."""
+    return cell.unchecked(spray={"flow": share * cell.spray.flow, "min_flow": None})
+
+
 def thinnest_coat(cell: Workcell) -> float:
-    """What one pass at top speed lays, in m."""
+    """What one pass at top speed lays with the pump at its highest, in m."""
     return cell.spray.placed_flow / (top_speed(cell) * LANE_SPACING * cell.spray.sigma)
 
 
-def check_sprayable(cell: Workcell) -> None:
-    area, largest = cell.surface.width * cell.surface.height, MAX_AREA * cell.spray.sigma**2
+def check_sprayable(cell: Workcell, open_valve: bool = False) -> None:
+    """Raise InputError unless a path can be planned. An `open_valve` job has the highest flow."""
+    surface, spray = cell.surface, cell.spray
+    area, largest = surface.width * surface.height, MAX_AREA * spray.sigma**2
     if area > largest:
         raise InputError(
             f"the surface of {area:.3g} m^2 is too large to plan for this spray.sigma; "
             f"split it into jobs of {largest:.3g} m^2 or less"
         )
-    coat, target = thinnest_coat(cell), cell.surface.target_thickness
+    turned_down = spray.min_flow and not open_valve
+    slowest = at_flow(cell, spray.lowest_share) if turned_down else cell
+    coat, target = thinnest_coat(slowest), max(surface.target_thickness, surface.min_thickness or 0)
     if coat > target:
-        workable = cell.spray.flow * target / (5 * coat)  # three coats, with speed to spare
+        workable = slowest.spray.flow * target / (5 * coat)  # three coats, with speed to spare
         raise InputError(
             f"this workcell cannot be sprayed evenly: one pass at top speed "
             f"({top_speed(cell):.2g} m/s) lays {1e3 * coat:.1f} mm, more than the target of "
-            f"{1e3 * target:g} mm; lower spray.flow to {workable:.2g} m^3/s"
+            f"{1e3 * target:g} mm; lower spray.{'min_flow' if turned_down else 'flow'} to "
+            f"{workable:.2g} m^3/s"
+        )
+    whole_job = target * surface.mask.sum() * surface.cell_area / slowest.spray.placed_flow
+    if not open_valve and spray.valve_interval > whole_job:
+        raise InputError(
+            f"spray.valve_interval of {spray.valve_interval:g} s keeps the valve open for longer "
+            f"than the {whole_job:.2g} s that fill the whole surface; lower it, or the flow"
         )
 
 
 def plan_raster(
-    cell: Workcell, need: NDArray, design: RasterDesign, start: tuple[float, float] = ORIGIN
+    cell: Workcell,
+    need: NDArray,
+    design: RasterDesign,
+    start: tuple[float, float] = ORIGIN,
+    hops: bool = False,
+    region: NDArray[np.bool_] | None = None,
 ) -> Raster:
-    """A path from `start` that adds the heights `need` [rows, columns] at nominal flow."""
-    need = need.astype(np.float32)
-    thickness = float(need[cell.surface.mask].mean())
+    """A path from `start` that adds the heights `need` [rows, columns] at nominal flow.
+
+    With `hops` it keeps to the cells to be sprayed, in runs of which the first begins near `start`.
+    `region` [rows, columns] then limits the lanes further, while the cost still counts every cell.
+    """
+    mask, need = cell.surface.mask, need.astype(np.float32)
+    cells = mask if region is None else region & mask
+    if (region is not None and not hops) or not cells.any():
+        raise ValueError("a region needs hops, and must hold a cell that is to be sprayed")
+    thickness, lattice = float(need[cells].mean()), Lattice(Panel(cell, need))
+    coats = _coats(cell, thickness, design)
+    headroom = min(design.headroom, max(0.9 * thickness / thinnest_coat(cell) / coats, 1.0))
+    cost = replace(design.cost, centred=bool((cells == mask).all()))
+    if hops and not cells.all():
+        area = Region(cell, cells)
+        parts = (need[area.part(part)].mean() for part in range(area.part_count))
+        runs = tour(area, [_coats(cell, part, design) for part in parts], np.array(start))
+        knots, volume = along_runs(lattice, need, runs)
+    else:
+        knots = along_track(cell, need, over_rectangle(cell, coats, design.rim, start))
+        volume = float(lattice.panel.mean(need)) * lattice.panel.area / len(knots.points)
+    design = replace(design, headroom=headroom, cost=cost)
+    points, volume = _fit(lattice, need, knots, volume, design)
+    return Raster(points, knots.headings, volume, thickness / coats, knots.pump)
+
+
+def _coats(cell: Workcell, thickness: float, design: RasterDesign) -> int:
     passes = thickness / thinnest_coat(cell)
     # A real arm cuts the turns of a raster that outpaces EASY_STRIDE, so only a second coat may.
     ease = min(EASY_STRIDE * cell.spray.sigma / cell.control.period / top_speed(cell), 1.0)
     easy, possible = (int(n / design.passes_a_coat + 0.35) for n in (ease * passes, passes))
-    coats = min(max(easy, min(possible, 2), 1), design.max_coats)
-    design = replace(design, headroom=min(design.headroom, max(0.9 * passes / coats, 1.0)))
-    knots, headings = _spread_knots(cell, need, *_corners(cell, coats, design.rim, start))
-    knots, volume = _fit(cell, need, knots, design)
-    return Raster(knots, headings, volume, thickness / coats, np.ones(len(headings), np.float32))
-
-
-def _corners(
-    cell: Workcell, coats: int, rim: bool, first: tuple[float, float]
-) -> tuple[NDArray, NDArray]:
-    """The corners [n + 1, 2] of crossed coats, and each leg's heading [n, 2, 2]."""
-    sigma, size = cell.spray.sigma, np.array([cell.surface.width, cell.surface.height])
-    corners, headings = [np.array(first)], []
-
-    def go(point: NDArray, along: NDArray, across: NDArray) -> None:
-        corners.append(point)
-        headings.append((along, across))
-
-    def inwards() -> NDArray:
-        return np.diag(np.where(corners[-1] < size / 2, 1.0, -1.0))
-
-    for coats_after in reversed(range(coats)):
-        # The last coat runs the short way, so that the next lane soon passes a fresh error.
-        axis = (int(size[1] < size[0]) + coats_after) % 2
-        along, across = inwards()[axis], inwards()[1 - axis]
-        gaps = max(round(size[1 - axis] / (LANE_SPACING * sigma)), 1)
-        lanes = np.linspace(-0.5, 0.5, gaps + 1)
-        if coats_after == 2:  # between the lanes of the next parallel coat, to cancel ripple
-            lanes = (lanes[1:] + lanes[:-1]) / 2
-        reach = max(size[axis] / 2 - TURN_INSET * sigma, size[axis] / 4)
-        for lane in lanes:
-            middle = size / 2 + lane * size * across
-            start = middle - reach * along
-            go((corners[-1] + start) / 2, -along, across)
-            go(start, along, across)
-            go(middle + reach * along, along, across)
-            along = -along
-    if rim and coats > 2:
-        along, across = inwards()[1 - axis], inwards()[axis]
-        go(size / 2 - size * (along + across) / 2, along, across)
-        for _ in range(4):
-            go(corners[-1] + size * along, along, across)
-            along, across = across, -along
-    return np.array(corners), np.array(headings)
-
-
-def _spread_knots(
-    cell: Workcell, need: NDArray, corners: NDArray, headings: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Knots along the corners' path, closest together where most is needed."""
-    import cv2  # here, so that the agents' and the arbiter's processes are spared its memory
-
-    sigma, surface = cell.spray.sigma, cell.surface
-    arc = np.concatenate([[0], np.linalg.norm(np.diff(corners, axis=0), axis=1).cumsum()])
-    segments = math.ceil(arc[-1] / (KNOT_SPACING * sigma))
-
-    def at(distances: NDArray) -> NDArray:
-        return np.stack([np.interp(distances, arc, axis) for axis in corners.T], -1)
-
-    fine = np.linspace(0, arc[-1], 8 * segments)
-    column, row = (at(fine) / surface.pitch).astype(int).clip(0, np.array(need.shape[::-1]) - 1).T
-    local = cv2.GaussianBlur(need * surface.mask, (0, 0), sigma / surface.resolution)[row, column]
-    dwell = local.clip(min=0.5 * need[surface.mask].mean()).cumsum(dtype=float)
-    distances = np.interp(np.linspace(dwell[0], dwell[-1], segments + 1), dwell, fine)
-    legs = np.searchsorted(arc, (distances[1:] + distances[:-1]) / 2) - 1
-    return at(distances).astype(np.float32), headings[legs].astype(np.float32)
+    return min(max(easy, min(possible, 2), 1), design.max_coats)
 
 
 def _fit(
-    cell: Workcell, need: NDArray, knots: NDArray, design: RasterDesign
+    lattice: Lattice, need: NDArray, knots: Knots, volume: float, design: RasterDesign
 ) -> tuple[NDArray, float]:
-    """The optimised knots, and the volume per segment that makes the mean come out right."""
-    panel, sigma, descent = Panel(cell, need), cell.spray.sigma, Descent()
-    lattice, path, wanted = Lattice(panel), knots[None], float(panel.mean(need))
-    volume = wanted * panel.area / len(knots)
+    """The optimised knots, and the volume per segment that makes the mean come out right.
+
+    A path that covers only a region cannot set the mean, and gets the least squared error instead.
+    """
+    panel, descent, path = lattice.panel, Descent(), knots.points[None]
+    cell, sigma = panel.cell, panel.cell.spray.sigma
     for step in range(design.iterations):
         longest = top_speed(cell) / design.headroom * volume / cell.spray.placed_flow
-        volumes = np.full((1, len(knots) - 1), volume, np.float32)
+        volumes = volume * knots.pump[None]
         gradient, laid = cost_gradient(lattice, path, volumes, need[None], longest, design.cost)
-        volume *= wanted / float(panel.mean(laid)[0])
-        gradient += ANCHOR * (path - knots) / sigma
+        weight = np.float32(1) if design.cost.centred else laid[0]
+        volume *= float(panel.mean(need * weight)) / float(panel.mean(laid * weight)[0])
+        gradient += ANCHOR * (path - knots.points) / sigma
         rate = FIT_RATE * sigma * min(1.0, 3 * (1 - step / design.iterations))
         path = panel.fenced(path + rate * descent.direction(gradient))
     return path[0], volume

@@ -77,7 +77,7 @@ class Run:
             raise InputError(f"{method.name} has no agents, so it needs no training")
         cell = self.cell or (teacher.workcell if teacher else None)
         cell = cell or Workcell.load(shipped("config/panel.yaml"))
-        check_sprayable(cell)
+        check_sprayable(cell, open_valve=True)
         if self.teacher:
             check_teacher(self.teacher, method, cell)
         return Card(

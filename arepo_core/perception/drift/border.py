@@ -51,8 +51,9 @@ def ground_mapper(
 ) -> Mapper:
     """For `counts` [2] cells along x and y from `corner` [2] in m. Raises InputError if unseen."""
     band, (width, height) = DEPTH_BAND * float(pose.position[2]), pitch * counts
+    whole = {"outline": None, "openings": ()}
     ground = cell.unchecked(
-        surface={"width": width, "height": height, "resolution": pitch, "openings": ()},
+        surface={"width": width, "height": height, "resolution": pitch, **whole},
         camera={"height_range": (-band, band)},
     )
     shifted = CameraPose(pose.position - np.append(corner, 0), pose.rotation)

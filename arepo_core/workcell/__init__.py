@@ -1,135 +1,23 @@
 """The workcell file: one validated description of a set-up, for training and for the robot."""
 
 import math
-import re
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from arepo_core.errors import InputError, describe
 from arepo_core.storage.packed_heights import unpack
 from arepo_core.storage.typed_text import as_meant
 from arepo_core.storage.user_files import plain_yaml, read_yaml
+from arepo_core.workcell.section import AnyCase, Number, Positive, Section
+from arepo_core.workcell.surface import Surface
 
-MAX_CELLS = 250_000  # bounds a job's memory, and its time per period
-MIN_CELLS_PER_SIDE = 4
 MIN_BASELINE, MAX_BASELINE = 0.005, 3.0  # m; outside these, it was given in other units
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-def canonical(word: object) -> object:
-    """A key or a choice as it is documented, from `Max-Speed`, `STEREO` and the like."""
-    return re.sub(r"[ -]+", "_", word.strip().lower()) if isinstance(word, str) else word
-
-
-AnyCase = BeforeValidator(canonical)
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Positive = Annotated[Number, Field(gt=0)]
-
-
-class Section(BaseModel):
-    """A part of the file. It refuses unknown keys and numbers that are not finite."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keys_in_any_case(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        keys = [canonical(str(key)) for key in given]
-        if twice := [key for key, count in Counter(keys).items() if count > 1]:
-            raise ValueError(f"duplicate key {twice[0]}")
-        return dict(zip(keys, given.values(), strict=True))
-
-
-class Opening(Section):
-    """A rectangle that needs no material, such as a window. (x, y) is its lowest corner, in m."""
-
-    x: Number
-    y: Number
-    width: Positive
-    height: Positive
-
-
-class Surface(Section):
-    """The work surface and what to lay on it. Lengths in m."""
-
-    width: Annotated[Positive, Field(le=100)]
-    height: Annotated[Positive, Field(le=100)]
-    resolution: Annotated[Number, Field(ge=1e-4)]
-    target_thickness: Annotated[Positive, Field(le=1)]
-    tolerance: Positive
-    min_thickness: Annotated[Positive, Field(le=1)] | None = None  # over the substrate
-    mode: Annotated[Literal["level", "layer"], AnyCase] = "level"
-    openings: Annotated[tuple[Opening, ...], Field(max_length=256)] = ()
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Rows and columns of a heightmap."""
-        return round(self.height / self.resolution), round(self.width / self.resolution)
-
-    @property
-    def pitch(self) -> tuple[float, float]:
-        """A cell's size along x and y in m: `resolution`, stretched so that whole cells fit."""
-        rows, columns = self.shape
-        return self.width / columns, self.height / rows
-
-    @property
-    def cell_area(self) -> float:
-        return math.prod(self.pitch)
-
-    @property
-    def x(self) -> NDArray[np.float32]:
-        """[columns], the x of their centres in m."""
-        return ((np.arange(self.shape[1]) + 0.5) * self.pitch[0]).astype(np.float32)
-
-    @property
-    def y(self) -> NDArray[np.float32]:
-        """[rows], the y of their centres in m."""
-        return ((np.arange(self.shape[0]) + 0.5) * self.pitch[1]).astype(np.float32)
-
-    @property
-    def mask(self) -> NDArray[np.bool_]:
-        """[rows, columns], true on the cells to be sprayed."""
-        mask = np.ones(self.shape, bool)
-        x, y = self.x, self.y
-        for hole in self.openings:
-            rows = (y > hole.y) & (y < hole.y + hole.height)
-            mask[np.ix_(rows, (x > hole.x) & (x < hole.x + hole.width))] = False
-        return mask
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        rows, columns = self.shape
-        if min(rows, columns) < MIN_CELLS_PER_SIDE or rows * columns > MAX_CELLS:
-            raise ValueError(
-                f"resolution {self.resolution:g} m gives {columns} x {rows} cells; the limits are "
-                f"{MIN_CELLS_PER_SIDE} a side and {MAX_CELLS} in all"
-            )
-        if self.tolerance >= self.target_thickness:
-            raise ValueError("tolerance must be less than target_thickness; both are in metres")
-        if not self.mask.any():
-            raise ValueError("the openings leave nothing to spray")
-        return self
+MAX_TURNDOWN = 50  # flow over min_flow; no pump has more, so beyond it the units differ
 
 
 class Spray(Section):
@@ -146,6 +34,11 @@ class Spray(Section):
     def _check(self) -> Self:
         if self.min_flow and self.min_flow > self.flow:
             raise ValueError("min_flow must not be more than flow; both are in m^3/s")
+        if self.lowest_share < 1 / MAX_TURNDOWN:
+            raise ValueError(
+                f"min_flow must be at least 1/{MAX_TURNDOWN} of flow; both are in m^3/s, "
+                "and a pump of one speed needs no min_flow"
+            )
         return self
 
     @property
@@ -339,8 +232,10 @@ class Workcell(Section):
                 "surface.resolution is too coarse to see the footprint; "
                 f"use {self.spray.sigma:g} m (spray.sigma) or less"
             )
-        if self.surface.target_thickness >= self.nozzle.standoff:
-            raise ValueError("nozzle.standoff must be more than surface.target_thickness")
-        if self.surface.target_thickness >= self.height_range[1]:
-            raise ValueError("camera.height_range must reach above surface.target_thickness")
+        for key in ("target_thickness", "min_thickness"):
+            thickness = getattr(self.surface, key) or 0.0
+            if thickness >= self.nozzle.standoff:
+                raise ValueError(f"nozzle.standoff must be more than surface.{key}")
+            if thickness >= self.height_range[1]:
+                raise ValueError(f"camera.height_range must reach above surface.{key}")
         return self
