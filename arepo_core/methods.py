@@ -8,6 +8,7 @@ from arepo_core.errors import InputError
 from arepo_core.estimation.filter import FilterSettings
 from arepo_core.estimation.flow_prior import FlowPrior
 from arepo_core.planning.raster import RasterDesign
+from arepo_core.planning.stages import FinishDesign
 
 MAX_AGENTS = 16
 
@@ -31,6 +32,7 @@ class Method:
     linker: Linker = "recognition"
     estimator: FilterSettings = FilterSettings()  # noqa: RUF009
     raster: RasterDesign = RasterDesign()  # noqa: RUF009
+    finish: FinishDesign = FinishDesign()  # noqa: RUF009
 
 
 AREPO = Method("arepo")

@@ -41,13 +41,12 @@ def test_a_job_may_begin_far_outside_the_fence_with_a_meter_that_idles_below_zer
     surface, place, noise = np.zeros(cell.surface.shape), np.array(start), np.random.default_rng(0)
     command, sigma, flow = controller.reset(surface, place), cell.spray.sigma, cell.spray.flow
     while not command.done:
+        delivered = command.flow_command * command.valve
         for _ in range(4):
             place = place + command.velocity * cell.control.period / 4
             bell = np.exp(-((x - place[0]) ** 2 + (y[:, None] - place[1]) ** 2) / (2 * sigma**2))
-            surface += (
-                command.flow_command * cell.control.period / 4 * bell / (2 * np.pi * sigma**2)
-            )
-        reading = command.flow_command + noise.normal(0, 0.01 * flow)
+            surface += delivered * cell.control.period / 4 * bell / (2 * np.pi * sigma**2)
+        reading = delivered + noise.normal(0, 0.01 * flow)
         command = controller.step(surface + noise.normal(0, 0.001, surface.shape), place, reading)
     assert command.verdict != "fault"
     assert surface.std() < 0.002

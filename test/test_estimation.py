@@ -189,7 +189,7 @@ def test_steering_by_the_clock_fuses_late_irregular_frames(blackout):
     belief, time, in_flight = clocked.begin(job.scan(), job.position, 0.0), 0.0, []
     clocked.record_pose(1e-6, job.position, spraying=True)
     covered = []
-    while not belief.done:
+    while belief.time_left > 0:
         decision = arbiter.decide(belief.course, [])
         clocked.follow(decision.advance, decision.velocity)
         for _ in range(10):

@@ -89,7 +89,7 @@ def test_the_guide_runs_on_without_a_jump(guide):
 
 def test_a_flow_that_cannot_be_spread_is_refused_with_one_that_can():
     with pytest.raises(InputError, match="cannot be sprayed evenly") as refusal:
-        check_sprayable(PANEL.changed(spray={"flow": 0.02}))
+        check_sprayable(PANEL.changed(spray={"flow": 0.02}), open_valve=True)
     suggested = float(str(refusal.value).split()[-2])
     assert suggested == pytest.approx(0.8 * 0.21 * 0.05 / 5, rel=0.05)
 

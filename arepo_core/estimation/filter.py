@@ -5,7 +5,7 @@ So the filter keeps a small Gaussian over the shared unknowns u, and for each ce
 own variance v, and its sensitivity s to the unknowns. A few visible cells then correct the flow,
 and the flow corrects every hidden cell that it fed. A step costs time in proportion to the area.
 
-    u ~ N(m, P^-1)                   the meter's bias, the frames' delay, the footprint, the flows
+    u ~ N(m, P^-1)                   the meter's bias, two delays, the footprint, the flows
     surface = h + s.(u - m) + e      in each cell, with e ~ N(0, v)
 
 Prediction, for a period that lays d at nominal flow:
@@ -33,13 +33,14 @@ from arepo_core.estimation.flow_prior import FlowPrior
 from arepo_core.estimation.pulsing import Rhythm
 from arepo_core.spray.footprint import MODES, shaped
 
-# The shared unknowns are these two, the footprint's shape, and the flow factors of some periods.
+# The shared unknowns are these three, the footprint's shape, and the flow factors of some periods.
 METER_BIAS = 0  # share of the metered flow that never lands
 DELAY = 1  # periods by which frames are older than they claim
+PUMP_LAG = 2  # the logarithm of the pump's time constant over the usual one
 
 METER_NOISE = 0.02  # of a reading, as a share
 LEAST_READING = 0.1  # flow factor; below it a meter's noise no longer shrinks
-METER_BIAS_PRIOR, DELAY_PRIOR = 0.1, 0.5  # standard deviations
+METER_BIAS_PRIOR, DELAY_PRIOR, PUMP_LAG_PRIOR = 0.1, 0.5, 0.6  # standard deviations
 METERED_JUMP = 3.0  # deviations of the flow's change in a period, beyond which it is a jump
 LEAST_FLOW = 0.02  # flow factor; pace and time left are divided by it
 # Under a piston pump the filter follows the mean flow, and puts the strokes down to each cell.
@@ -100,9 +101,9 @@ class SurfaceFilter(Generic[Array]):
 
     def __init__(self, noise: float, reference: Array, settings: FilterSettings) -> None:
         self.noise, self.settings, self.xp = noise, settings, namespace(reference)
-        priors = [METER_BIAS_PRIOR, DELAY_PRIOR]
+        priors = [METER_BIAS_PRIOR, DELAY_PRIOR, PUMP_LAG_PRIOR]
         priors += [settings.shape_deviation] * (len(MODES) - 1) * (settings.shape_deviation > 0)
-        self._modes = slice(DELAY + 1, len(priors))
+        self._modes = slice(PUMP_LAG + 1, len(priors))
         unit = np.eye(len(priors) + settings.history)
         flows = unit[len(priors) :]
         changes = np.diff(flows, axis=0)
@@ -140,18 +141,25 @@ class SurfaceFilter(Generic[Array]):
         )
 
     def step(
-        self, state: FilterState[Array], modes: Array, frame: Array, meter: Array
+        self,
+        state: FilterState[Array],
+        modes: Array,
+        frame: Array,
+        meter: Array,
+        lagging: float = 0,
     ) -> FilterState[Array]:
         """One period. It uses up `state`.
 
         `modes` [jobs, modes, cells] is what each of the footprint's laid in it at nominal flow,
         `frame` [jobs, cells] the heights seen at its end, and `meter` [jobs] the metered flow
-        factor. The last two are NaN where missing.
+        factor. The last two are NaN where missing. `lagging` is the share by which the deposit
+        grows for a unit of PUMP_LAG.
         """
         deposit = shaped(state.shape, modes)
         state = self._predict(state, deposit, meter)
         state.sensitivity[:, self._modes] += state.flow[:, None, None] * modes[:, 1:]
-        return self._correct(state, deposit, frame, meter)
+        state.sensitivity[:, PUMP_LAG] += lagging * state.flow[:, None] * deposit
+        return self._correct(state, deposit, frame, meter, lagging)
 
     def _shape(self, mean: Array) -> Array:
         departures = like(mean, mean[:, self._modes])
@@ -208,7 +216,7 @@ class SurfaceFilter(Generic[Array]):
         )
 
     def _correct(
-        self, state: FilterState[Array], deposit: Array, frame: Array, meter: Array
+        self, state: FilterState[Array], deposit: Array, frame: Array, meter: Array, lagging: float
     ) -> FilterState[Array]:
         """Equations 3 to 6."""
         xp, sensitivity, newest = self.xp, state.sensitivity, state.latest[:, -1]
@@ -223,7 +231,7 @@ class SurfaceFilter(Generic[Array]):
         # A late frame lacks the newest deposit: the frame depends on the delay, the surface not.
         sensitivity[:, DELAY] -= laid
         weighted = sensitivity * weight[:, None]
-        precision, gradient = self._read_meter(state.mean, newest, meter)
+        precision, gradient = self._read_meter(state.mean, newest, meter, lagging)
         precision = precision + state.precision + weighted @ sensitivity.mT
         gradient = gradient + (surprise[:, None] @ weighted.mT)[:, 0]
         sensitivity *= (1 - gain)[:, None]
@@ -283,7 +291,9 @@ class SurfaceFilter(Generic[Array]):
         adapted = footprint_error * self.xp.exp(growth.clip(max=MAX_GROWTH))
         return adapted.clip(self.settings.footprint_error, MAX_FOOTPRINT_ERROR)
 
-    def _read_meter(self, mean: Array, newest: Array, meter: Array) -> tuple[Array, Array]:
+    def _read_meter(
+        self, mean: Array, newest: Array, meter: Array, lagging: float
+    ) -> tuple[Array, Array]:
         """The precision and the log-likelihood's gradient that a meter reading adds."""
         xp, prior = self.xp, self.settings.flow
         metered = xp.isfinite(meter)[:, None]
@@ -291,6 +301,7 @@ class SurfaceFilter(Generic[Array]):
         weight = metered / (METER_NOISE * reading.clip(min=LEAST_READING)) ** 2
         row = newest + reading * self._unit[METER_BIAS]
         surprise = reading - total(row * mean)
+        row = row + reading * lagging * self._unit[PUMP_LAG]
         # With or without a meter, flow returns to nominal in the long run.
         pull = prior.jump_probability * prior.end_precision * newest
         precision = (weight * row)[..., None] * row[:, None] + pull[..., None] * newest[:, None]

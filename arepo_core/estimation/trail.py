@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from arepo_core.spray.deposit import Strokes
+from arepo_core.spray.pump import PumpLog
 from arepo_core.workcell import Workcell
 
 MAX_POSES = 20_000  # 40 s of the fastest arms; it bounds the memory if nothing is forgotten
@@ -19,8 +20,8 @@ MAX_EXTRAPOLATION = 0.15  # s beyond the last pose
 class Trail:
     """Says where the nozzle was, and what it sprayed, between any two recent times."""
 
-    def __init__(self, cell: Workcell) -> None:
-        self.cell = cell
+    def __init__(self, cell: Workcell, pump: PumpLog | None = None) -> None:
+        self.cell, self._pump = cell, pump or PumpLog(cell.spray)
         self._times: list[float] = []
         self._places: list[complex] = []  # x + iy, so that one interpolation serves both
         self._sprayed: list[float] = []  # s, so far
@@ -72,9 +73,8 @@ class Trail:
         halves = 2 * min(max(parts, 1), MAX_POINTS)
         times = start + (end - start) / halves * np.arange(halves + 1)
         sprayed = self._sprayed_at(times[::2]) * self.cell.spray.placed_flow
-        return Strokes(
-            self._positions(times[1::2])[None], np.diff(sprayed)[None].astype(np.float32)
-        )
+        volumes = np.diff(sprayed) * self._pump.speeds(times[1::2])
+        return Strokes(self._positions(times[1::2])[None], volumes[None].astype(np.float32))
 
     def _sprayed_by(self, time: float) -> float:
         return self._sprayed[-1] + (time - self._times[-1]) * self._spraying

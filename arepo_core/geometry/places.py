@@ -30,6 +30,12 @@ def distances(cell: Workcell, xy: NDArray) -> NDArray:
     return np.hypot(cell.surface.x - xy[0], cell.surface.y[:, None] - xy[1])
 
 
+def vantage(cell: Workcell, xy: NDArray, away: bool) -> tuple[float, float]:
+    """The corner of the surface that is nearest to `xy`, or with `away` the next nearest."""
+    corners = [(x, y) for x in (0.0, cell.surface.width) for y in (0.0, cell.surface.height)]
+    return sorted(corners, key=lambda corner: np.hypot(*(xy - corner)))[away]
+
+
 def widened(cells: Cells, by: int = 1) -> Cells:
     return cv2.dilate(cells.astype(np.uint8), np.ones((2 * by + 1,) * 2, np.uint8)) > 0
 

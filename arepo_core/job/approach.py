@@ -48,6 +48,10 @@ class Approach:
         errors = self._target(entry) - np.stack(positions)
         return not self._corners and bool((np.abs(errors) <= [across, across, along]).all())
 
+    def wait(self, now: float) -> None:
+        """The nozzle was held until now, so its time counts from here."""
+        self._began = now
+
     def complaint(self, now: float) -> str:
         allowed = PATIENCE + SLOWNESS * self._way / (self.cell.nozzle.max_speed / 2)
         if now - self._began <= allowed:

@@ -43,10 +43,10 @@ class CallerDrivenJob(JobMachine):
         position: Vector,
     ) -> None:
         if not switches_valve:
-            cell = cell.changed(spray={"valve_delay": 0.0})
+            cell = cell.changed(spray={"valve_delay": 0.0, "min_flow": None})
         super().__init__(cell, cell.control.period)
         self._arbiter, self._networks, self._switches_valve = arbiter, networks, switches_valve
-        self._session = Session(cell, arbiter.method)
+        self._session = Session(cell, arbiter.method, finishes=switches_valve)
         self._now, self._motion = BEGAN, np.zeros((1, 2))
         self.velocity, self.valve = np.zeros(2), False
         self._begin(BEGAN)
@@ -137,5 +137,7 @@ class CallerDrivenJob(JobMachine):
     def _report(self, time: float, xy: Vector) -> None:
         flowing = self.valve or (self.state is State.SPRAYING and not self._switches_valve)
         self._position, self._position_stamp = np.append(xy, self.cell.nozzle.standoff), time
-        self._session.hear_status(time, self.state, BEGAN, flowing, self.arm.speed)
+        self._session.hear_status(
+            time, self.state, BEGAN, flowing, self.arm.speed, False, self.flow_command
+        )
         self._session.hear_pose(time, time, self._position)

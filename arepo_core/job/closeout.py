@@ -5,12 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from arepo_core.geometry.places import distances
 from arepo_core.job.inspection import Inspection, Judgement, Verdict
 
 PATIENCE = 3.0  # s without a useful sighting
 TIME_LIMIT = 60.0  # s; dust that has not settled by then will not
 MOVES = 2  # opposite corners; the arm cannot hide a cell from both
 SETTLING = 0.85  # share of the hidden cells; settling dust hides fewer within PATIENCE
+PLUME = 1.5  # sigmas round the nozzle; if none of that shows, the nozzle moves off at once
 CLEAR_SHARE = 0.3  # of the cells; with fewer in view it is dust that hides the rest, not the arm
 
 
@@ -65,7 +67,11 @@ class Closeout:
         unseen = int(np.isnan(self.inspection.heights)[self._cell.surface.mask].sum())
         if self.inspection.hidden < SETTLING * self._hidden:
             self._hidden, self._settled_at = self.inspection.hidden, now
-        if unseen and not self._visited and now - self._settled_at > PATIENCE:
+        below = self.inspection.glimpsed[
+            distances(self._cell, nozzle) < PLUME * self._cell.spray.sigma
+        ]
+        shrouded = self.inspection.frames > 0 and not below.any()
+        if unseen and not self._visited and (shrouded or now - self._settled_at > PATIENCE):
             self._moves += 1  # a plume that stays may hide a stuck valve's mound: look at once
         elif now - self._gained_at < PATIENCE or not self._clear:
             return True

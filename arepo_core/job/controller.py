@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from arepo_core.errors import InputError
 from arepo_core.estimation.scan import as_heightmap
 from arepo_core.job.caller_driven import CallerDrivenJob
+from arepo_core.planning.raster import at_flow
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import Model, choose
 from arepo_core.policy.networks import Networks
@@ -50,7 +51,7 @@ class Controller:
         switches_valve: bool = False,
     ) -> None:
         self.cell, self.switches_valve = cell, switches_valve
-        self.method, loaded = choose(cell, model, method)
+        self.method, loaded = choose(cell if switches_valve else at_flow(cell, 1.0), model, method)
         self._networks = Networks(self.method, loaded.weights) if loaded else None
         self._job: CallerDrivenJob | None = None
 
@@ -87,7 +88,7 @@ class Controller:
             verdict=str(verdict),
             reason=reason,
             valve=job.valve,
-            flow_command=self.cell.spray.flow * job.valve,
+            flow_command=0.0 if verdict else job.flow_command,
         )
 
     def _position(self, nozzle_xy: ArrayLike) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from arepo_core.estimation.noise import Noise
 from arepo_core.geometry.places import centre, place
-from arepo_core.spray.metrics import goal_surface
+from arepo_core.spray.metrics import fineness, goal_surface, limits
 from arepo_core.workcell import Workcell
 
 SETTLING_TIME = 0.5  # s after the last material has landed, before a frame counts
@@ -18,6 +18,8 @@ MAX_SIGHTINGS = 64  # of one cell, so that a noisy camera cannot draw the inspec
 PRECISION = 0.06  # of the tolerance: the deviation to which a cell's height is averaged
 SLACK = 0.25  # of the tolerance: by how much an accepted cell might truly lie beyond it
 CONFIDENCE = 3.0  # deviations, so that noise alone does not decide a verdict
+PLAIN = 4.5  # deviations from its limits at which a cell needs no more sightings
+WARY = 2.5  # deviations within which a cell that passes is mended all the same
 CHANGE = 3.5  # deviations of a frame, beyond which a sighting is not of the same height
 REPLACED = 0.9  # share of the cells that must have changed, for another panel
 WATCH_TIME = 120.0  # s for which newer views still count
@@ -45,37 +47,50 @@ def judge(
     """Maps are [rows, columns] in m, NaN where unseen. `doubt` is how far a height may be off."""
     surface = cell.surface
     mask, tolerance = surface.mask, surface.tolerance
-    goal = goal_surface(cell, substrate if surface.mode == "layer" else np.nan_to_num(substrate))
-    error = np.where(mask, heights - goal, np.nan)
-    beyond = np.maximum(doubt - SLACK * tolerance, 0.0)  # what the slack does not cover
-    failed = abs(error) > tolerance + beyond
+    lowest, highest = _limits(cell, substrate)
+    error = np.where(mask, np.maximum(lowest - heights, heights - highest), np.nan)
+    thin = heights - lowest < highest - heights
+    # What the slack does not cover.
+    beyond = np.maximum(doubt - SLACK * np.where(thin, fineness(cell), tolerance), 0.0)
+    failed, off = error > beyond, abs(heights - goal_surface(cell, _counted(cell, substrate)))
     if failed.any():
-        worst = np.where(failed, abs(error), 0.0)
-        off = 1e3 * error.flat[worst.argmax()]
-        unseen = np.count_nonzero(np.isnan(heights) & mask)
+        worst = np.where(failed, error, 0.0)
+        index, unseen = worst.argmax(), np.count_nonzero(np.isnan(heights) & mask)
         return Judgement(
             Verdict.REJECTED,
-            f"{(failed & (error < 0)).sum()} of {mask.sum()} cells are too thin and "
-            f"{(failed & (error > 0)).sum()} too thick; the worst is {abs(off):.1f} mm too "
-            f"{'thin' if off < 0 else 'thick'} at {place(cell, worst)}"
+            f"{(failed & thin).sum()} of {mask.sum()} cells are too thin and "
+            f"{(failed & ~thin).sum()} too thick; the worst is {1e3 * off.flat[index]:.1f} "
+            f"mm too {'thin' if thin.flat[index] else 'thick'} at {place(cell, worst)}"
             + f"; {unseen} cells were not seen"
             * bool(unseen),
         )
     for cells, cause in (
         (np.isnan(heights), "were not seen after the last material landed"),
-        (np.isnan(goal), "were not seen before spraying, so their thickness is unknown"),
-        (abs(error) > tolerance - beyond, "were not seen sharply enough to judge"),
+        (np.isnan(lowest), "were not seen before spraying, so their thickness is unknown"),
+        (error > -beyond, "were not seen sharply enough to judge"),
     ):
         if (unsure := cells & mask).any():
             where = place(cell, centre(unsure))
             reason = f"{unsure.sum()} of {mask.sum()} cells {cause}, around {where}"
             return Judgement(Verdict.UNVERIFIED, reason)
-    farthest = 1e3 * np.nanmax(abs(error))
-    return Judgement(
-        Verdict.ACCEPTED,
+    off = np.where(mask, off, np.nan)
+    reason = (
         f"every cell was seen within {1e3 * tolerance:g} mm of the target; the worst is "
-        f"{farthest:.1f} mm off at {place(cell, abs(error))}",
+        f"{1e3 * np.nanmax(off):.1f} mm off at {place(cell, off)}"
     )
+    if surface.min_thickness:
+        reason += f"; the thinnest is {1e3 * (heights - substrate)[mask].min():.1f} mm thick"
+    return Judgement(Verdict.ACCEPTED, reason)
+
+
+def _counted(cell: Workcell, substrate: NDArray) -> NDArray:
+    """A level can be judged where the substrate was never seen, unless a thickness counts too."""
+    matters = cell.surface.mode == "layer" or cell.surface.min_thickness
+    return substrate if matters else np.nan_to_num(substrate)
+
+
+def _limits(cell: Workcell, substrate: NDArray) -> tuple[NDArray, NDArray]:
+    return limits(cell, _counted(cell, substrate))
 
 
 class Inspection:
@@ -96,6 +111,7 @@ class Inspection:
         self._rival, self._rival_count = np.zeros(shape), np.zeros(shape)
         self._last = np.full(shape, np.nan)
         self._camera = Noise(cell.camera.noise)
+        self._lowest, self._highest = _limits(cell, substrate)
 
     def add(self, stamp: float, frame: NDArray) -> None:
         """`frame` is [rows, columns] in m, NaN where unseen."""
@@ -134,14 +150,30 @@ class Inspection:
         return np.where(self._count >= MIN_SIGHTINGS, self._mean, np.nan)
 
     @property
+    def glimpsed(self) -> NDArray[np.bool_]:
+        """[rows, columns] whether any frame showed the cell."""
+        return self._count > 0
+
+    @property
     def lacking(self) -> NDArray:
-        """[rows, columns] how many more sightings each cell should have."""
-        return (self._wanted - self._count).clip(min=0) * self._mask
+        """[rows, columns] how many more sightings each cell should have.
+
+        A cell that is far from its limits needs fewer.
+        """
+        gap = np.minimum(abs(self._mean - self._lowest), abs(self._mean - self._highest))
+        plain = (self._count > MIN_SIGHTINGS) & (gap > PLAIN * self._deviation)
+        return (self._wanted - self._count).clip(min=0) * (self._mask & ~plain)
+
+    @property
+    def shortfall(self) -> NDArray:
+        """[rows, columns] m by which each cell may be too thin; NaN where that is not known."""
+        lack = self._lowest + WARY * self._deviation - self.heights
+        return lack.clip(min=0) * self._mask
 
     def judgement(self, offset: NDArray | float = 0.0) -> Judgement:
         """`offset` is how far the camera has moved since the first scan, in m at each cell."""
-        deviation, self._judged = self._noise / np.sqrt(self._count.clip(min=1)), True
-        return judge(self.cell, self.heights, self.substrate, CONFIDENCE * deviation + offset)
+        self._judged = True
+        return judge(self.cell, self.heights, self.substrate, CONFIDENCE * self._deviation + offset)
 
     @property
     def beyond_slack(self) -> bool:
@@ -150,10 +182,14 @@ class Inspection:
         return judge(self.cell, self.heights, self.substrate, doubt).verdict is Verdict.REJECTED
 
     @property
+    def _deviation(self) -> NDArray:
+        return self._noise / np.sqrt(self._count.clip(min=1))
+
+    @property
     def _noise(self) -> float:
         return max(self._camera.measured, self._camera.described / 2)
 
     @property
     def _wanted(self) -> int:
-        sightings = (self._noise / (PRECISION * self.cell.surface.tolerance)) ** 2
+        sightings = (self._noise / (PRECISION * fineness(self.cell))) ** 2
         return int(np.clip(sightings, MIN_SIGHTINGS + 1, MAX_SIGHTINGS))

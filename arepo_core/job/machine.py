@@ -33,6 +33,8 @@ class JobMachine:
         self._valve = ValveLog(cell.spray.valve_delay)
         self._settling_since: float | None = None
         self._slowing = False  # the arm has slowed, and the valve shuts for a new plan
+        self._tested = False  # the arm has made its test move since `start`
+        self._planning_since = 0.0
         self._entered_at = 0.0  # when the approach or the inspection began
         self._position, self._position_stamp = np.zeros(3), 0.0
 
@@ -57,10 +59,14 @@ class JobMachine:
     def _begin(self, now: float) -> None:
         self.started, self.cancelled = now, False
         self.arm.restart(now)
-        self._travel(now, "", test=True)
+        self._enter(State.APPROACHING, "")
+        self._tested = False
+        self._travel(now, "")
 
     def _hear_outlook(self, now: float, outlook: Outlook) -> None:
         was_planning = self._planning
+        if not self.outlook.planning:
+            self._planning_since = now
         if self.state is not State.DONE or (outlook.verdict and self._answers_start(outlook)):
             self.outlook = outlook
         if self._answers_start(outlook) and outlook.fault and not self.cancelled:
@@ -70,6 +76,8 @@ class JobMachine:
         elif self.active and not self._planning:
             if was_planning:
                 self.arm.stall.restart(now)
+                if self._approach:
+                    self._approach.wait(now)
             self._proceed(now)
 
     def _advance(self, now: float, may_open: bool = True) -> bool:
@@ -77,8 +85,10 @@ class JobMachine:
         if self.active and (fault := self._fault(now)):
             self._enter(State.FAULT, fault)
         self._slowing |= self.state is State.SPRAYING and self.arm.has_slowed(now)
-        ending = not self._planning and (self.outlook.done or self.outlook.blind)
-        valve_open = self.state is State.SPRAYING and may_open and not (ending or self._slowing)
+        outlook = self.outlook
+        ending = not self._planning and (outlook.done or outlook.blind)
+        shut = ending or self._slowing or outlook.waiting
+        valve_open = self.state is State.SPRAYING and may_open and not shut
         self._valve.note(now, valve_open)
         # The nozzle travels on until the last material has landed, or it would leave a mound.
         if self.active and self._valve.drained(now):
@@ -87,16 +97,19 @@ class JobMachine:
             elif self._slowing:
                 self._travel(now, "the arm has slowed down; planning for its speed")
                 self.abort(self.arm.adopt_speed(now))
+            elif outlook.waiting and self.state is State.SPRAYING:
+                self._travel(now, "")
         return valve_open
 
     def _enter(self, state: State, reason: str) -> None:
         self.state, self.reason, self._settling_since, self._approach = state, reason, None, None
         self._slowing = False
 
-    def _travel(self, now: float, reason: str, test: bool = False) -> None:
+    def _travel(self, now: float, reason: str) -> None:
         state = State.INSPECTING if self.state is State.INSPECTING else State.APPROACHING
         self._entered_at = self._entered_at if state is State.INSPECTING else now
         self._enter(state, reason)
+        test = state is State.APPROACHING and not self._tested
         self._approach = Approach(self.cell, now, self.arm.stall.step, self._tick, test)
 
     def _proceed(self, now: float) -> None:
@@ -104,7 +117,11 @@ class JobMachine:
         outlook, approach = self.outlook, self._approach
         positions = self._position, self._resting_point(now)
         arrived = approach is not None and approach.arrived(outlook.entry, *positions)
-        if self.state is State.INSPECTING:
+        if self.state is State.INSPECTING and not outlook.done:
+            self._enter(State.APPROACHING, "")
+            self.arm.stall.restart(now)
+            self._travel(now, "")
+        elif self.state is State.INSPECTING:
             away = math.dist(self._position[:2], outlook.entry) > self.cell.spray.sigma
             if outlook.verdict:
                 self._enter(State.DONE, outlook.finding)
@@ -119,11 +136,15 @@ class JobMachine:
             self.arm.stall.restart(now)
             self._travel(now, "the dust has settled")
         elif approach and arrived and approach.tests:
+            self._tested = True
             self._travel(now, self.reason)
             self.abort(self.arm.adopt_speed(now))
-        elif arrived:
+        elif arrived and not outlook.waiting and self._valve_has_rested(now):
             self.arm.stall.restart(now)
             self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")
+
+    def _valve_has_rested(self, now: float) -> bool:
+        return now - self._valve.switched_at >= self.cell.spray.valve_interval - 1e-3
 
     def _wind_down(self, now: float) -> None:
         if self.outlook.done and self.dry_run:
@@ -144,7 +165,9 @@ class JobMachine:
 
     @property
     def _planning(self) -> bool:
-        return not self._answers_start(self.outlook) or self.outlook.arm_speed != self.arm.speed
+        outlook = self.outlook
+        stale = not self._answers_start(outlook) or outlook.arm_speed != self.arm.speed
+        return stale or outlook.planning
 
     def _fault(self, now: float) -> str:
         if self._planning:

@@ -12,6 +12,7 @@ from arepo_core.estimation.noise import Repeats
 from arepo_core.estimation.scanner import Scanner
 from arepo_core.job.closeout import Closeout
 from arepo_core.job.inspection import Inspection
+from arepo_core.job.sequence import Sequence
 from arepo_core.job.states import Outlook, State
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.methods import Method
@@ -21,7 +22,6 @@ from arepo_core.safety.evidence.meter import MeterCheck
 from arepo_core.safety.site import objection, without_arm
 from arepo_core.safety.timeouts import CLOCK_SKEW, DECISION_TIMEOUT, POSE_TIMEOUT, StreamTimeout
 from arepo_core.safety.watchdog import SILENCE
-from arepo_core.spray.metrics import goal_surface
 from arepo_core.spray.valve import ValveLog
 from arepo_core.steering.clocked import Belief, ClockedSteering
 from arepo_core.workcell import Workcell
@@ -56,7 +56,7 @@ class Session:
         self.closeout: Closeout | None = None
         self.cell = cell
         self._dry_run = dry_run
-        self._clocked = ClockedSteering(cell, method=method)
+        self._clocked = ClockedSteering(cell, method, finishes)
         self.method = self._clocked.method
         self._scanner, self._repeats = Scanner(), Repeats()
         self._valve = ValveLog(cell.spray.valve_delay)
@@ -87,6 +87,9 @@ class Session:
             self._valve.note(self._status_stamp + STATUS_TIMEOUT, False)
         self._status_stamp, self._state, self._arm_speed = stamp, state, arm_speed or 1.0
         self._valve.note(stamp, state is State.SPRAYING if self._dry_run else valve_open)
+        self._clocked.pump.note(
+            stamp, self._outlook.pump * self.cell.spray.flow if self._dry_run else flow_command
+        )
         if cancelled and not self._cancelled:
             self._drop_job()
             self._tracking, self._outlook = False, Outlook(self._outlook.started)
@@ -160,6 +163,8 @@ class Session:
             return
         if self._recording and self._arm_speed != self._outlook.arm_speed:
             self._suit_arm()
+        if self._recording and self._at_work:
+            self._go_on(now)
         if not self._moving and abs(now - self._surveyed_at) > SURVEY_INTERVAL:
             self._surveyed_at = now
             self._outlook = replace(self._outlook, objection=self._survey())
@@ -170,9 +175,10 @@ class Session:
             clocked, was_running = self._clocked, self._clocked.running
             clocked.running = self._running
             self._belief = belief = clocked.update(now)
-            # What is in the hose still lands after the valve is told to shut.
-            coming = self._valve.delay if self._valve.flowing(now) else 0.0
-            done = self._outlook.done or (clocked.running and belief.time_left <= coming)
+            sequence = self._sequence
+            if clocked.running and self._position is not None:
+                sequence.update(now, belief, self._state, self._valve, self._position[:2])
+            done = sequence.done
             doubted = clocked.audit.meter.in_doubt and clocked.running
             blind = not (self._dry_run or done) and self._dust.too_uncertain(
                 now, belief.uncertainty, doubted
@@ -180,21 +186,23 @@ class Session:
             found = clocked.fault if self._sprayed else ""
             self._outlook = replace(
                 self._outlook,
-                entry=self._entry,
+                entry=sequence.entry if sequence.waiting else self._entry,
                 progress=belief.progress,
                 done=done,
                 blind=blind,
                 fault=clocked.audit.leak or self._outlook.fault or found,
                 notice=clocked.notice,
+                waiting=sequence.waiting,
+                pump=sequence.pump(belief),
+                stage=sequence.stage,
             )
             if self._dry_run:
                 clocked.record_frame(now, belief.estimate)
             elif done:
                 self._close_out(now)
+            self._outlook = replace(self._outlook, planning=sequence.planning and self._at_work)
             # Once the job has halted, what the camera shows may be another panel.
-            if self._over:
-                self.unfinished = self.unfinished if self._dry_run else None
-            elif self._sprayed and (was_running or clocked.running) and not self._dry_run:
+            if self._sprayed and (was_running or clocked.running) and not self._dry_run:
                 self.unfinished = UnfinishedLayer(clocked.bookmark, belief.estimate)
         self._belief_time = now
         return self._belief, self._outlook
@@ -214,10 +222,15 @@ class Session:
     @property
     def _running(self) -> bool:
         """Whether the job is laying its material, or is about to."""
+        return self._at_work and not self._outlook.done
+
+    @property
+    def _at_work(self) -> bool:
+        """Whether the job goes on without another `start`."""
         outlook = self._outlook
         waits_for_dust = self._state is State.PAUSED and outlook.blind
         answered = self._started == outlook.started and not outlook.fault
-        return (self._moving or waits_for_dust) and answered and not outlook.done
+        return (self._moving or waits_for_dust) and answered
 
     @property
     def _over(self) -> bool:
@@ -237,10 +250,10 @@ class Session:
         self._counted = self._started
         self._dust = DustWatch(self.cell, now, scan, belief.uncertainty)
         # So near the goal, the thinnest new coat would do more harm than good.
-        need = (goal_surface(self.cell, mark.substrate) - belief.estimate)[self.cell.surface.mask]
-        full = need.mean() < (0 if mark.progress else self.cell.surface.tolerance / 2)
-        self._entry = (clocked.start_xy[0], clocked.start_xy[1])
-        self._outlook = Outlook(self._started, self._entry, belief.progress, bool(full))
+        need = (clocked.staging.band.aim - belief.estimate)[self.cell.surface.mask]
+        full = bool(need.mean() < (0 if mark.progress else clocked.staging.least_coat))
+        self._sequence, self._entry = Sequence(clocked, full), clocked.start_xy
+        self._outlook = Outlook(self._started, self._entry, belief.progress, full, pump=belief.pump)
         self._sprayed, self._sprayed_at, self._landed_at = False, None, now
 
     def _carry_on(self, scan: NDArray | None) -> None:
@@ -253,8 +266,16 @@ class Session:
             self._scanner.forget_older()
             return
         self._clocked.renew_budget()
+        self._sequence.restart()
         self.closeout, self._landed_at = None, self._started
         self._outlook = replace(self._outlook, started=self._started, fault="", objection="")
+
+    def _go_on(self, now: float) -> None:
+        """Plan the run or the stage that is due."""
+        assert self._position is not None
+        if self._sequence.prepare(now, self._state, self._valve, self._position[:2]):
+            self._entry, self.closeout = self._sequence.entry, None
+            self._outlook = replace(self._outlook, done=False, blind=False)
 
     def _vetted(self, scan: NDArray) -> NDArray[np.float32]:
         """`scan` without the arm. Raises InputError if no job may begin on it."""
@@ -279,13 +300,15 @@ class Session:
         clocked, speed, fault = self._clocked, self._arm_speed, self._outlook.fault
         bare = not (self._sprayed or self.resumed)
         slower = speed < clocked.speed * (SLOWER_AT_FIRST if bare else SLOWER_LATER)
-        if slower and not self._outlook.done:
+        if slower and (self._outlook.done or self._sequence.waiting):
+            clocked.staging.speed = speed  # for the stage to come
+        elif slower:
             try:
                 clocked.slow_down(speed, ORIGIN if bare else self._entry)
             except InputError as error:
                 fault = str(error)
             else:
-                self._entry = (clocked.start_xy[0], clocked.start_xy[1])
+                self._entry = clocked.start_xy
         self._outlook = replace(self._outlook, arm_speed=speed, fault=fault)
 
     def _close_out(self, now: float) -> None:
@@ -300,8 +323,23 @@ class Session:
             closeout.update(now, self._position[:2], self._clocked.audit.shift.least())
         if closeout.vantage:
             self._outlook = replace(self._outlook, entry=closeout.vantage, blind=True)
-        if judged := closeout.judgement:
-            self._outlook = replace(self._outlook, verdict=judged.verdict, finding=judged.reason)
+        judged, inspection = closeout.judgement, closeout.inspection
+        if judged is None or (
+            self._at_work and not self._over and self._sequence.consider(inspection)
+        ):
+            return
+        if not self._over:
+            self._keep_layer(inspection.heights)
+        self._outlook = replace(self._outlook, verdict=judged.verdict, finding=judged.reason)
+
+    def _keep_layer(self, seen: NDArray) -> None:
+        """Remember a finished layer whose substrate matters, so that `start` lays no second."""
+        surface, mark = self.cell.surface, self._clocked.bookmark
+        self.unfinished = None
+        if self._clocked.staging.finishes and (surface.mode == "layer" or surface.min_thickness):
+            heights = np.where(np.isnan(seen), self._clocked.staging.estimate, seen)
+            mark = replace(mark, need=0 * mark.need, progress=0.0)
+            self.unfinished = UnfinishedLayer(mark, heights.astype(np.float32))
 
     def _check_clock(self, now: float) -> None:
         """After a jump back, every time that was noted lies in the future: scan anew."""

@@ -153,9 +153,10 @@ class Supervisor(JobMachine):
         camera = "" if self.state is State.INSPECTING else self.camera.complaint(now)
         if sensors := self.pose.complaint(now) or camera:
             return sensors
-        waited = now - self._entered_at
+        between_stages = self.outlook.planning and self._answers_start(self.outlook)
+        waited = now - (self._planning_since if between_stages else self._entered_at)
         if self._planning:
-            if self.state is not State.APPROACHING:
+            if self.state is not State.APPROACHING and not between_stages:
                 return "the estimator has lost the job"
             if self._answers_start(self.outlook) and self.outlook.problem:
                 return self.outlook.problem

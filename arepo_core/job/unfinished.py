@@ -13,9 +13,10 @@ from arepo_core.geometry.places import centre, place
 from arepo_core.steering.resumption import Bookmark
 from arepo_core.workcell import Workcell
 
-FORMAT = 2
+FORMAT = 3
 # Shares of the cells that may differ. The last strokes before a crash were never noted.
 LOWER_SHARE, HIGHER_SHARE = 0.1, 0.4
+FALLEN_SHARE = 0.4
 GONE = 0.3  # of what was laid; with less of it left, the panel is a fresh one
 ALIKE = 0.6  # share of the cells that agree, but for a shift and a tilt, on the same rock
 
@@ -40,8 +41,13 @@ class UnfinishedLayer:
             return False
         lower, higher = seen & (change < -slack), seen & (change > slack)
         offset = float(np.median(change[seen]))
+        # Our own material may fall off, but only down to the substrate.
+        fallen = (
+            lower.sum() < FALLEN_SHARE * seen.sum()
+            and (change + laid)[lower].min(initial=0) > -slack
+        )
         if (
-            lower.sum() < LOWER_SHARE * seen.sum()
+            (lower.sum() < LOWER_SHARE * seen.sum() or (fallen and abs(offset) < slack / 4))
             and higher.sum() < HIGHER_SHARE * seen.sum()
             and abs(offset) < cell.surface.tolerance
         ):
@@ -71,7 +77,7 @@ class UnfinishedLayer:
     def pack(self) -> NDArray[np.float32]:
         mark = self.bookmark
         maps = mark.substrate, mark.need, self.estimate, mark.scanned
-        parts = FORMAT, mark.progress, *maps, mark.speed, mark.start
+        parts = FORMAT, mark.progress, *maps, mark.speed, mark.start, mark.reserve, mark.share
         return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
 
     @classmethod
@@ -79,10 +85,13 @@ class UnfinishedLayer:
         """None if `vector` is not a layer with these rows and columns."""
         cells = math.prod(shape)
         if vector.shape == (2 + 3 * cells,) and vector[0] == 1:
-            vector = np.concatenate([[FORMAT], vector[1:], np.ones(cells), [1, 0, 0]])
-        if vector.shape != (5 + 4 * cells,) or vector[0] != FORMAT or not np.isfinite(vector).all():
+            vector = np.concatenate([[2], vector[1:], np.ones(cells), [1, 0, 0]])
+        if vector.shape == (5 + 4 * cells,) and vector[0] == 2:
+            vector = np.concatenate([[FORMAT], vector[1:], [0, 1]])
+        if vector.shape != (7 + 4 * cells,) or vector[0] != FORMAT or not np.isfinite(vector).all():
             return None
-        substrate, need, estimate, scanned = vector[2:-3].astype(np.float32).reshape(4, *shape)
-        speed, x, y = vector[-3:].tolist()
-        mark = Bookmark(substrate, need, float(vector[1]), scanned > 0, round(speed, 2), (x, y))
+        substrate, need, estimate, scanned = vector[2:-5].astype(np.float32).reshape(4, *shape)
+        speed, x, y, reserve, share = vector[-5:].tolist()
+        progress, speed = float(vector[1]), round(speed, 2)
+        mark = Bookmark(substrate, need, progress, scanned > 0, speed, (x, y), reserve, share)
         return cls(mark, estimate)

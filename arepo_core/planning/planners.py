@@ -98,6 +98,7 @@ class Replanner(Generic[Array]):
         self.descent: Descent[Array] = Descent()
         self.knots: Array = like(self.panel.x, guide.raster.knots[None])
         self.volume: Array = like(self.panel.x, [[guide.raster.volume]])  # m^3 of a segment
+        self._pump: Array = like(self.panel.x, guide.raster.pump)
         self._lattice: Lattice[Array] = Lattice(self.panel)
         self._numbers: Array = like(self.panel.x, np.arange(len(guide.raster.knots)))
         self._samples: Array = like(self.panel.x, np.arange(MAX_ADVANCE + 1) / SAMPLES_PER_SEGMENT)
@@ -110,26 +111,27 @@ class Replanner(Generic[Array]):
         to_come = self._numbers[1:] - place
         shares = to_come.clip(0, 1)
         present = xp.exp(-to_come.clip(min=0.0) / self.flow_memory)
-        flow = (
-            present * now.flow[:, None] + (1 - present) * self.headroom
-        ) * cell.spray.placed_flow
+        later = self.headroom * self._pump.clip(min=cell.spray.lowest_share)
+        flow = (present * now.flow[:, None] + (1 - present) * later) * cell.spray.placed_flow
         first, nominal = int(place.min()), self.guide.raster.volume
         for _ in range(self.iterations):
-            volumes = (shares * self.volume)[:, first:]
+            volumes = (shares * (self._pump > 0) * self.volume)[:, first:]
             longest = (top_speed(cell) * volumes / flow[:, first:])[..., None]
             gradient = xp.zeros_like(knots)
             gradient[:, first:], laid = cost_gradient(
                 self._lattice, knots[:, first:], volumes, now.need, longest, self.cost
             )
             scale = panel.mean(now.need) / panel.mean(laid).clip(min=1e-9)
+            if not self.guide.open_ended:
+                scale = self.guide.thickening(now.need, laid)
             self.volume = (self.volume * scale[:, None]).clip(0.5 * nominal, 2 * nominal)
             step = self.rate * cell.spray.sigma * self.descent.direction(gradient * ~passed)
             knots = xp.where(passed, knots, panel.fenced(knots + step))
         self.knots = knots
 
-        covered = (self._samples[:, None] - (to_come - shares)[:, None]) / shares[:, None].clip(
-            min=1e-6
-        )
+        run_left = (self.guide.stop(now.progress) - now.progress)[:, None] / SAMPLES_PER_SEGMENT
+        samples = xp.minimum(self._samples, run_left)[..., None]
+        covered = (samples - (to_come - shares)[:, None]) / shares[:, None].clip(min=1e-6)
         ahead = now.position[:, None] + covered.clip(0, 1) @ (knots[:, 1:] - knots[:, :-1])
         period_volume = now.flow[:, None] * (cell.spray.placed_flow * cell.control.period)
         stride = SAMPLES_PER_SEGMENT * period_volume / self.volume

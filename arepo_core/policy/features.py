@@ -164,7 +164,7 @@ class AgentView(Generic[Array]):
         """Where the guide leads, how fast, and how much it has left to lay near the nozzle."""
         xp, guide, cell = self.panel.xp, self.guide, self.panel.cell
         sigma = cell.spray.sigma
-        ahead = guide.points(now.progress[:, None] + self._lookahead)
+        ahead = guide.ahead(now.progress, self._lookahead)
         ahead = (ahead - (now.position + now.aim)[:, None]) @ course.heading.mT / sigma
         ahead = xp.tanh(ahead / (1 + 0.3 * self._lookahead[:, None]))
         probes = now.position[:, None] + sigma * self._probes @ course.heading

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError, field_serializer
 
 from arepo_core.errors import InputError, describe
 from arepo_core.methods import Method, method_named
-from arepo_core.planning.raster import check_sprayable, thinnest_coat
+from arepo_core.planning.raster import at_flow, check_sprayable, thinnest_coat
 from arepo_core.policy.networks import weight_shapes
 from arepo_core.storage.sealed import check_weights, seal, unseal
 from arepo_core.storage.user_files import shipped, user_path
@@ -118,7 +118,8 @@ class Model:
         check_sprayable(cell)
         for what, (measure, lowest, highest) in RANGES.items():
             trained, present = measure(self.card.workcell), measure(cell)
-            if not lowest <= present / trained <= highest:
+            both = present, measure(at_flow(cell, cell.spray.lowest_share))
+            if max(both) < lowest * trained or min(both) > highest * trained:
                 raise InputError(
                     f"this workcell is outside what the model was trained for: {what} is "
                     f"{present:.2g}, against {trained:.2g} in training; train one for it with "

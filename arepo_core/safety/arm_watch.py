@@ -5,7 +5,8 @@ import math
 from arepo_core.arm.motion import ArmMotion
 from arepo_core.arm.stall import StallDetector
 from arepo_core.arrays import Vector
-from arepo_core.planning.raster import at_speed, thinnest_coat
+from arepo_core.planning.raster import at_speed
+from arepo_core.planning.stages import finest_coat
 from arepo_core.safety.limits import STANDOFF_LIMIT, Limits
 from arepo_core.workcell import Workcell
 
@@ -98,7 +99,7 @@ class ArmWatch:
 
     def _too_slow(self, gain: float) -> str:
         slowed = at_speed(self.cell, min(max(gain, 0.01), 1.0))
-        if (coat := thinnest_coat(slowed)) <= self.cell.surface.target_thickness:
+        if (coat := finest_coat(slowed)) <= self.cell.surface.target_thickness:
             return ""
         return (
             f"the arm moves at {gain:.2f} times the commanded velocity, at which one pass lays "

@@ -32,6 +32,7 @@ class Period:
     end: float  # s
     duration: float  # s
     spraying: float  # s of that in which material was to land
+    pump: float  # the share of spray.flow at which it ran
     strokes: Strokes
     meter: float  # the mean reading as a flow factor; NaN if there was none
     frame: NDArray | None  # [rows, columns] m, taken at its end; never a repeat
@@ -88,7 +89,9 @@ class Audit:
         counted = (
             min(period.meter, 1.0) if meter.agrees and meter.trusted and period.meter >= 0 else 1.0
         )
-        self.budget.spend(period.duration * running, period.spraying, deposits[1], counted)
+        self.budget.spend(
+            period.duration * running, period.spraying * period.pump, deposits[1], counted
+        )
 
         frame = period.frame
         if frame is None:

@@ -28,8 +28,16 @@ class Budget:
         self._laid = np.zeros_like(need)
         self._volume = self._time = 0.0
 
+    def allow(self, volume: float, fallen: NDArray | float = 0.0) -> None:
+        """Grant `volume` s more of spray.flow for a mend, and replace what has `fallen` off."""
+        self._planned += volume
+        self._allowed = self._allowed + fallen
+
     def spend(self, elapsed: float, spraying: float, deposit: NDArray, flow: float) -> None:
-        """Both times are in s. `flow` is 1, or a lower factor on which two sensors agree."""
+        """`elapsed` is in s, and `spraying` in s of spray.flow.
+
+        `flow` is 1, or a lower factor on which two sensors agree.
+        """
         self._time += elapsed
         self._volume += flow * spraying
         self._laid += flow * deposit

@@ -23,6 +23,12 @@ def limits(cell: Workcell, substrate: NDArray) -> tuple[NDArray, NDArray]:
     return lowest, goal + tolerance
 
 
+def fineness(cell: Workcell) -> float:
+    """The error that matters, in m. A least thickness is met cheaply only by an even layer."""
+    surface = cell.surface
+    return min(surface.tolerance, 0.1 * (surface.min_thickness or np.inf))
+
+
 def waste(cell: Workcell, surface: Array, substrate: Array, sprayed: Array) -> Array:
     """What was `sprayed` [...], in m^3, and lies nowhere between substrate and goal, in percent.
 

@@ -8,25 +8,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from arepo_core.errors import InputError
+from arepo_core.estimation.filter import PUMP_LAG
 from arepo_core.estimation.scan import as_heightmap, complete_scan
 from arepo_core.estimation.trail import Trail
+from arepo_core.geometry.places import Cells
 from arepo_core.methods import Method, method_named
 from arepo_core.planning.course import Course
-from arepo_core.planning.raster import ORIGIN, at_speed, thinnest_coat
+from arepo_core.planning.guide import SAMPLES_PER_SEGMENT
 from arepo_core.safety.audit import Audit, Period
 from arepo_core.safety.budget import Budget
+from arepo_core.safety.evidence.changes import WIDESPREAD
 from arepo_core.spray.deposit import deposit
-from arepo_core.spray.metrics import goal_surface
-from arepo_core.steering.resumption import Bookmark, find_place, forecast_roughness
+from arepo_core.spray.pump import USUAL_LAG, PumpLog
+from arepo_core.steering.resumption import Bookmark
+from arepo_core.steering.staging import Point, Staging
 from arepo_core.steering.steering import Steering
 from arepo_core.workcell import Workcell
 
 MAX_FRAME_AGE = 1.5  # s that the filter waits for a late frame; an older one is dropped
 MAX_FRAMES = 16  # between two updates; the newest are kept
-OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
-SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no speed to spare
-TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
 LEAST_LANDING = 0.1  # share of the flow; it keeps the time left finite
 
 
@@ -47,13 +47,10 @@ class Belief:
     seen: NDArray[np.float32]  # the last frames, NaN where they showed nothing
     flow: float  # m^3/s that is landing
     progress: float  # share of the needed volume that is laid
-    time_left: float  # s of spraying at that flow; 0 or less when the job is done
+    time_left: float  # s of spraying at that flow, to the end of the run
+    pump: float  # share of spray.flow that the path ahead calls for
     features: NDArray[np.float32]  # the agents' input
     course: Course
-
-    @property
-    def done(self) -> bool:
-        return self.time_left <= 0
 
 
 class ClockedSteering:
@@ -65,11 +62,16 @@ class ClockedSteering:
     Everything passes the `audit` first, which keeps from the filter what is plainly wrong.
     """
 
-    def __init__(self, cell: Workcell, method: str | Method = "arepo") -> None:
-        self.cell, self.method = cell, method_named(method)
+    staging: Staging
+
+    def __init__(
+        self, cell: Workcell, method: str | Method = "arepo", finishes: bool = False
+    ) -> None:
+        self.cell, self.method, self._finishes = cell, method_named(method), finishes
         self._frames: deque[Frame] = deque(maxlen=MAX_FRAMES)
         self._flows: deque[tuple[float, float]] = deque(maxlen=4096)
-        self._trail = Trail(cell)
+        self.pump = PumpLog(cell.spray)
+        self._trail = Trail(cell, self.pump)
         self.running = True  # false while the job is halted or over
 
     def begin(
@@ -80,49 +82,94 @@ class ClockedSteering:
         seen = np.isfinite(as_heightmap(self.cell, scan)) & (
             heights == np.asarray(scan, np.float32)
         )
-        self._substrate = earlier.substrate if earlier else heights.astype(np.float32)
         self._scanned, self._resumed = earlier.scanned if earlier else seen, earlier is not None
-        self._plan(heights[None], variance[None], earlier)
-        steering = self._steering
-        self._needed = steering.panel.mean(steering.memory.goal - self._substrate).item()
+        self.staging = Staging(self.cell, self.method, self._finishes, heights, variance, earlier)
+        self.follow(0.0)
+        self._needed = self._mean(self.staging.goal - self.staging.substrate)
         self._filtered_to = self._updated_at = time
         self._frames.clear()
-        self._trail = Trail(self.cell)
+        self._trail = Trail(self.cell, self.pump)
         self._trail.add(time, nozzle_xy, spraying=False)
         first_scan = self.bookmark.first_scan
-        self.audit = Audit(steering.panel, np.where(seen, heights, np.nan), first_scan)
+        self.audit = Audit(self._steering.panel, np.where(seen, heights, np.nan), first_scan)
         self.renew_budget()
         return self._belief(time)
 
     def renew_budget(self) -> None:
         """Allow the job what the rest of it should take, as at each `start`."""
-        steering, estimate = self._steering, self._estimate
-        volume = steering.panel.mean(steering.memory.goal - estimate).item() * steering.panel.area
-        planned = max(volume, 0) / (self.cell.spray.placed_flow * self._landing_share())
-        self.audit.grant(Budget(self.cell, planned, estimate, steering.memory.goal[0]))
+        goal = self.staging.goal
+        volume = max(self._mean(goal - self._estimate), 0) * self._steering.panel.area
+        planned = volume / (self.cell.spray.placed_flow * self._landing_share())
+        self.audit.grant(Budget(self.cell, planned, self._estimate, goal))
+        if not self.staging.stage.coat:
+            self._budget_for_mend()
 
-    def slow_down(self, speed: float, start: tuple[float, float]) -> None:
-        """Plan the rest anew from `start`, for an arm at this share of its commands.
+    def slow_down(self, speed: float, start: Point) -> None:
+        """As `Staging.slow_down`."""
+        self.staging.slow_down(speed, start)
+        self.follow(0.0)
 
-        Raises InputError if so slow an arm cannot lay so little.
+    def next_coat(self, start: Point) -> bool:
+        """As `Staging.next_coat`."""
+        self.follow(0.0)
+        return self.staging.next_coat(start)
+
+    def mend(self, lack: NDArray, room: NDArray, thin: Cells, start: Point, last: bool) -> bool:
+        """As `Staging.mend`."""
+        self.follow(0.0)
+        if found := self.staging.mend(lack, room, thin, start, last):
+            self._budget_for_mend()
+        return found
+
+    def admit_losses(self) -> Cells:
+        """Let the filter know of the material that has fallen off. Returns where that was."""
+        changes, state = self.audit.changes, self._steering.state
+        lost, changes.lost = changes.lost, np.zeros_like(changes.lost)
+        state.estimate, state.height = (it - lost.ravel() for it in (state.estimate, state.height))
+        self.audit.budget.allow(0.0, lost)
+        return lost > 0
+
+    def admit_view(self, heights: NDArray) -> bool:
+        """Go on from what an inspection saw, [rows, columns] in m and NaN where nothing.
+
+        Returns False, and changes nothing, if the camera or the panel may have moved meanwhile.
         """
-        old, cell, target = self._steering, self.cell, self.cell.surface.target_thickness
-        left = old.panel.mean(old.memory.goal - self._estimate).item()
-        if (coat := thinnest_coat(at_speed(cell, speed))) > left + OVERSHOOT * target:
-            raise InputError(
-                f"the arm moves at {speed:.2f} times the commanded velocity, at which one pass "
-                f"lays {1e3 * coat:.0f} mm, and only {1e3 * left:.0f} mm are left to lay"
-            )
-        variance = old.state.variance.reshape(old.memory.goal.shape)
-        steering = self._steering_for(speed, self._estimate[None], variance, None, start)
-        steering.state, steering.memory.floor = old.state, old.memory.floor
-        self._adopt(steering, speed)
+        ledger, state, seen = self.audit.ledger, self._steering.state, np.isfinite(heights)
+        fallen = np.where(self.audit.changes.sunken(heights), ledger.height - heights, 0.0)
+        if self.audit.shift.fault() or np.count_nonzero(fallen) > WIDESPREAD * seen.sum():
+            return False
+        self.admit_losses()
+        self.audit.budget.allow(0.0, fallen)
+        ledger.rebase(seen, heights)
+        off = np.nan_to_num(heights - self._estimate).astype(np.float32).ravel()
+        off *= abs(off) > ledger.gate / 2
+        state.estimate, state.height = state.estimate + off, state.height + off
+        return True
+
+    def hop(self) -> None:
+        """Move on to the next run."""
+        self._steering.hop()
+        self.follow(0.0)
+
+    @property
+    def next_run(self) -> Point | None:
+        """Where it begins, in m; None if the stage has no other."""
+        guide = self._steering.guide
+        onward = guide.stop(self._steering.memory.progress) + SAMPLES_PER_SEGMENT
+        return _point(guide.points(onward)) if onward.item() < guide.end else None
+
+    @property
+    def start_xy(self) -> Point:
+        """Where the guide goes on, in m."""
+        return _point(self._steering.guide.points(self._steering.memory.progress))
+
+    @property
+    def speed(self) -> float:
+        return self.staging.speed
 
     @property
     def bookmark(self) -> Bookmark:
-        steering = self._steering
-        need, progress = steering.planned_need, steering.memory.progress.item()
-        return Bookmark(self._substrate, need, progress, self._scanned, self.speed, steering.start)
+        return self.staging.bookmark(self._scanned)
 
     @property
     def fault(self) -> str:
@@ -175,50 +222,24 @@ class ClockedSteering:
         slow = ""
         if self.speed < 1:
             slow = f"planned for an arm at {self.speed:.2f} of its commanded speed"
-            slow += "" if self._agents_steer else ", steered by the planner"
+            slow += "" if self.staging.agents_steer else ", steered by the planner"
         return "; ".join(filter(None, (self.audit.notice, slow)))
 
     @property
-    def _agents_steer(self) -> bool:
-        return self._steering.method.course == self.method.course
+    def _steering(self) -> Steering:
+        return self.staging.steering
 
     @property
     def _estimate(self) -> NDArray:
         """[rows, columns] m as far as the filter has run, had nothing fallen off."""
-        return self._steering.state.estimate.reshape(self.cell.surface.shape)
+        return self.staging.estimate
 
-    def _plan(self, scan: NDArray, variance: NDArray, earlier: Bookmark | None) -> None:
-        """The old guide comes first, since no new raster can be as thin as the end of a job."""
-        if earlier is None:
-            self._adopt(self._steering_for(1.0, scan, variance), 1.0)
-            return
-        steering = self._steering_for(earlier.speed, scan, variance, earlier.need, earlier.start)
-        if find_place(steering, earlier.progress) > self.cell.surface.tolerance:
-            new = self._steering_for(earlier.speed, scan, variance)
-            steering = min(steering, new, key=forecast_roughness)
-        self._adopt(steering, earlier.speed)
+    def _mean(self, heights: NDArray) -> float:
+        return self._steering.panel.mean(heights).item()
 
-    def _steering_for(
-        self,
-        speed: float,
-        scan: NDArray,
-        variance: NDArray,
-        need: NDArray | None = None,
-        start: tuple[float, float] = ORIGIN,
-    ) -> Steering:
-        cell, method = at_speed(self.cell, speed), self.method
-        tight = cell.surface.target_thickness < SPARE_PASSES * thinnest_coat(cell)
-        if speed < 1 and tight:
-            # A second coat corrects the first, which is worth more than speed to spare.
-            method = replace(method, raster=replace(method.raster, passes_a_coat=TIGHT_COAT))
-        if method.course == "paced" and speed < 1 and (tight or start != ORIGIN):
-            method = replace(method, course="replanned")  # no agent has trained on such a plan
-        return Steering(cell, method, scan, variance, self._substrate[None], need, start)
-
-    def _adopt(self, steering: Steering, speed: float) -> None:
-        self._steering, self.speed = steering, speed
-        self.start_xy: NDArray[np.float32] = steering.guide.points(steering.memory.progress)[0]
-        self.follow(0.0)
+    def _budget_for_mend(self) -> None:
+        guide = self._steering.guide
+        self.audit.budget.allow(guide.end * guide.volume / self.cell.spray.placed_flow)
 
     def _watch_arm(self, time: float) -> None:
         """Learn from the last period, if the arm spent all of it on the arbiter's command."""
@@ -249,11 +270,13 @@ class ClockedSteering:
             for time, flow in self._flows
             if start < time <= end and (not spraying or trail.was_spraying(time))
         ]
-        meter = sum(flows) / len(flows) / self.cell.spray.flow if flows else math.nan
+        moments = np.linspace(start, end, 9)[1::2]
+        pump = float(self.pump.speeds(moments).mean())
+        meter = sum(flows) / len(flows) / (pump * self.cell.spray.flow) if flows else math.nan
         fresh = [frame for frame in frames if not frame.repeated or audit.ledger.noise.exact]
         newest = max(fresh, key=lambda frame: frame.stamp).heights if fresh else None
         period = Period(
-            end, end - start, spraying, strokes, meter, newest, len(frames) > len(fresh)
+            end, end - start, spraying, pump, strokes, meter, newest, len(frames) > len(fresh)
         )
         trusted = audit.meter.trusted
         audit.hear(period, self.running)
@@ -262,7 +285,10 @@ class ClockedSteering:
         steering.least_flow = audit.meter.least_flow
         believed = spraying and audit.meter.trusted
         metered = np.array([max(meter, 0) * self.cell.spray.flow if believed else np.nan], "f")
-        steering.absorb(strokes, self._merged(end, fresh), metered)
+        steering.absorb(strokes, self._merged(end, fresh), metered, self.pump.lagging(moments))
+        self.pump.lag = USUAL_LAG * math.exp(steering.state.mean[0, PUMP_LAG].clip(-3, 2))
+        if spraying:
+            self.staging.note_spraying()
         if trusted and not audit.meter.trusted:  # what it has told the filter cannot be untold
             heights, variance = audit.plain_estimate()
             heights = np.where(np.isnan(heights), self._estimate, heights)
@@ -272,10 +298,8 @@ class ClockedSteering:
         """Take in the cells that the arm hid from the scan, and has uncovered while still bare."""
         found = self.audit.changes.substrate
         if (cells := ~self._scanned & np.isfinite(found)).any():
-            self._substrate = np.where(cells, found, self._substrate)
+            self.staging.uncover(cells, found)
             self._scanned = self._scanned | cells
-            goal = np.maximum(goal_surface(self.cell, found), found)
-            self._steering.memory.goal[0, cells] = goal[cells]
 
     def _merged(self, time: float, frames: list[Frame]) -> NDArray:
         """The mean of `frames`, each brought forward to `time`.
@@ -304,19 +328,34 @@ class ClockedSteering:
         steering = self._steering
         position, velocity = self._trail.motion(time)
         unseen = deposit(steering.panel, *self._trail.strokes(self._filtered_to, time))
+        period, guide = self.cell.control.period, steering.guide
+        steering.pump = float(self.pump.speeds([time + period / 2])[0])
         now = steering.situation(position, velocity, unseen)
-        course, need = steering.course(now), steering.panel.mean(now.need).item()
-        flow = steering.state.flow.item() * self.cell.spray.placed_flow
+        course, need = steering.course(now), self._mean(now.need)
+        flow = steering.state.flow.item() * steering.pump * self.cell.spray.placed_flow
+        pace, at = max(course.stride.item(), 1e-3) / period, now.progress.item()  # samples
+        time_left = (guide.stop(now.progress).item() - at) / pace
+        if guide.open_ended:
+            time_left = need * steering.panel.area / (flow * self._landing_share())
+        # The pump lags, so it is told now the least that the path will soon call for.
+        soon = guide.pump[int(at) : int(at + 1.5 * pace * self.pump.lag) + 2 * SAMPLES_PER_SEGMENT]
         lost = self.audit.changes.lost
+        left = need + self._mean(self.staging.goal - steering.memory.goal[0])
         return Belief(
             estimate=now.estimate[0] - lost,
             uncertainty=now.deviation[0],
             seen=now.frames[0, 0] - lost,
             flow=flow,
-            progress=float(np.clip(1 - need / max(self._needed, 1e-9), 0, 1)),
-            time_left=need * steering.panel.area / (flow * self._landing_share()),
+            progress=float(np.clip(1 - left / max(self._needed, 1e-9), 0, 1)),
+            time_left=time_left,
+            pump=float(soon[soon > 0].min(initial=1.0)),
             features=steering.view.features(now, course)[0],
             course=replace(
-                course, height_unit=steering.view.unit, authority=float(self._agents_steer)
+                course, height_unit=steering.view.unit, authority=float(self.staging.agents_steer)
             ),
         )
+
+
+def _point(xy: NDArray) -> Point:
+    x, y = xy[0].tolist()
+    return x, y

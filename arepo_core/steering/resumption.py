@@ -15,11 +15,13 @@ class Bookmark:
     """What a later process needs to take a job up again."""
 
     substrate: NDArray[np.float32]  # [rows, columns] m, before any spraying
-    need: NDArray[np.float32]  # [rows, columns] m that the guide was planned to add
+    need: NDArray[np.float32]  # [rows, columns] m that the guide was planned to add; 0 in a mend
     progress: float  # samples along the guide
     scanned: NDArray[np.bool_]  # [rows, columns] where the substrate was seen, and not filled in
     speed: float  # share of the commanded speed that the guide was planned for
     start: tuple[float, float]  # m, where the guide began
+    reserve: float = 0.0  # m by which its stage was to stay below the goal
+    share: float = 1.0  # of spray.flow, in that stage
 
     @property
     def first_scan(self) -> NDArray[np.float32]:

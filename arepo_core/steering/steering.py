@@ -1,5 +1,6 @@
 """Follows a batch of jobs: the estimate, the place on the guide, and the course from there."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Generic
@@ -13,10 +14,11 @@ from arepo_core.estimation.filter import FilterState, SurfaceFilter
 from arepo_core.geometry.panel import Panel
 from arepo_core.methods import Method
 from arepo_core.planning.course import RETURN_GAIN, Course
-from arepo_core.planning.guide import MAX_ADVANCE, Guide
+from arepo_core.planning.guide import MAX_ADVANCE, SAMPLES_PER_SEGMENT, Guide
 from arepo_core.planning.planners import PLANNERS
 from arepo_core.planning.raster import ORIGIN, Raster, RasterDesign, plan_raster, thinnest_coat
 from arepo_core.planning.situation import Situation
+from arepo_core.planning.stages import Stage
 from arepo_core.policy.features import FRAMES, AgentView
 from arepo_core.spray.deposit import Strokes, deposit
 from arepo_core.spray.footprint import Footprint, shaped
@@ -25,23 +27,36 @@ from arepo_core.workcell import Workcell
 
 SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
 THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
-OVERRUN = 0.25  # of a period's volume; a job ends only with a period, so on average a little late
 HEADROOM = 2.0  # targets above the goal
 GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
 
 
 @lru_cache(maxsize=16)
-def level_raster(cell: Workcell, thickness: float, design: RasterDesign) -> Raster:
-    return plan_raster(cell, np.full(cell.surface.shape, thickness), design)
+def level_raster(
+    cell: Workcell, thickness: float, design: RasterDesign, hops: bool = False
+) -> Raster:
+    return plan_raster(cell, np.full(cell.surface.shape, thickness), design, hops=hops)
 
 
-def raster_for(cell: Workcell, method: Method, need: NDArray, start: tuple[float, float]) -> Raster:
-    """The raster from `start` that adds the heights `need` [rows, columns]."""
+def raster_for(
+    cell: Workcell,
+    method: Method,
+    need: NDArray,
+    start: tuple[float, float] = ORIGIN,
+    hops: bool = False,
+    bare: bool = True,
+) -> Raster:
+    """The raster from `start` that adds the heights `need` [rows, columns].
+
+    Only on `bare` ground may gentle relief be left to the steering.
+    """
     target, wanted = cell.surface.target_thickness, need[cell.surface.mask]
     thickness = max(float(wanted.mean()), thinnest_coat(cell))
-    if start == ORIGIN and (method.course == "blind" or wanted.std() <= GENTLE_RELIEF * thickness):
-        return level_raster(cell, target * max(round(thickness / target, 1), 0.1), method.raster)
-    return plan_raster(cell, need + (thickness - wanted.mean()), method.raster, start)
+    gentle = method.course == "blind" or wanted.std() <= GENTLE_RELIEF * thickness
+    if start == ORIGIN and bare and gentle:
+        level = target * max(round(thickness / target, 1), 0.1)
+        return level_raster(cell, level, method.raster, hops)
+    return plan_raster(cell, need + (thickness - wanted.mean()), method.raster, start, hops)
 
 
 @dataclass
@@ -60,8 +75,7 @@ class Steering(Generic[Array]):
     """Keeps each job's estimate and its place on the guide, and sets its course from them.
 
     `scan` and `variance` [jobs, rows, columns] are the surface before spraying, without gaps.
-    `substrate` is what lay under the first material, if the scan is of a job already begun.
-    The jobs share one raster. It adds `need` [rows, columns], by default their mean lack.
+    The jobs share one `stage`. By default it is the whole layer, laid with an open valve.
     """
 
     panel: Panel[Array]
@@ -79,23 +93,21 @@ class Steering(Generic[Array]):
         method: Method,
         scan: Array,
         variance: Array,
-        substrate: Array | None = None,
-        need: NDArray | None = None,
-        start: tuple[float, float] = ORIGIN,
+        stage: Stage | None = None,
     ) -> None:
         self.cell, self.method = cell, method
         self.panel = Panel(cell, scan)
         self.filter = SurfaceFilter(cell.camera.noise, scan, method.estimator)
-        goal = self._goal(scan, scan if substrate is None else substrate)
-        self.planned_need = to_numpy(goal - scan).mean(0) if need is None else need
+        goal = like(scan, stage.goal) + 0 * scan if stage else self._goal(scan)
+        raster = stage.raster if stage else raster_for(cell, method, to_numpy(goal - scan).mean(0))
         self.footprint = Footprint(self.panel, flexible=method.estimator.shape_deviation > 0)
-        self.guide = Guide(self.footprint, raster_for(cell, method, self.planned_need, start))
+        self.guide = Guide(self.footprint, raster, not stage or stage.open_ended)
         self.view = AgentView(self.guide, method)
         self.planner = PLANNERS[method.course](self.guide) if method.course in PLANNERS else None
         self.state = self.filter.start(_flat(scan), _flat(variance))
         self.memory = self._new_memory(scan, goal)
         self.arm = ArmResponse.unknown(0 * scan[:, 0, :2], cell.control.period)
-        self.start = start
+        self.pump = 1.0  # share of spray.flow at which it runs in the coming period
         self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
         self._samples: Array = like(scan, np.arange(MAX_ADVANCE + 1))
         self._axes: Array = like(scan, np.eye(2))
@@ -103,12 +115,21 @@ class Steering(Generic[Array]):
     def restart(self, where: Array, scan: Array, variance: Array) -> None:
         """Begin anew the jobs marked in `where` [jobs]."""
         self.state = merge(where, self.filter.start(_flat(scan), _flat(variance)), self.state)
-        self.memory = merge(where, self._new_memory(scan, self._goal(scan, scan)), self.memory)
+        self.memory = merge(where, self._new_memory(scan, self._goal(scan)), self.memory)
         self.arm = merge(where, self.arm.restarted(), self.arm)
 
-    def absorb(self, strokes: Strokes[Array], frame: Array, metered_flow: Array) -> Array:
+    def carry_over(self, earlier: "Steering[Array]") -> None:
+        """Go on with all that was learnt in an earlier stage."""
+        self.state, self.arm, self.least_flow = earlier.state, earlier.arm, earlier.least_flow
+        for name in ("floor", "frames", "visibility"):
+            setattr(self.memory, name, getattr(earlier.memory, name))
+
+    def absorb(
+        self, strokes: Strokes[Array], frame: Array, metered_flow: Array, lagging: float = 0.0
+    ) -> Array:
         """Take in a period: its strokes, its last frame, and its flow in m^3/s.
 
+        The flow is that which the pump would give at its highest. `lagging` is as in `PumpLog`.
         Returns what the footprint's modes laid at nominal flow, [jobs, modes, rows, columns] m.
         """
         xp, memory = self.panel.xp, self.memory
@@ -117,7 +138,7 @@ class Steering(Generic[Array]):
         meter = metered_flow / self.cell.spray.flow
         modes = self.footprint.modes(*strokes)
         flat = modes.reshape(*modes.shape[:2], -1)
-        self.state = self.filter.step(self.state, flat, _flat(frame), meter)
+        self.state = self.filter.step(self.state, flat, _flat(frame), meter, lagging)
         memory.frames = xp.concatenate([frame[:, None], memory.frames[:, :-1]], 1)
         memory.visibility = 0.8 * memory.visibility + 0.2 * like(frame, seen)
         return modes
@@ -134,16 +155,22 @@ class Steering(Generic[Array]):
             memory.progress, memory.remaining, samples
         )
 
+    def hop(self) -> None:
+        """Leave out what is left of the run, and go to the beginning of the next."""
+        memory = self.memory
+        for _ in range(
+            math.ceil((self.guide.stop(memory.progress) - memory.progress).max() / MAX_ADVANCE)
+        ):
+            self.follow(MAX_ADVANCE + 0 * memory.progress)
+        memory.progress = memory.progress + SAMPLES_PER_SEGMENT
+
     def remaining(self) -> Array:
         """[jobs, rows, columns] m that the rest of the guide lays. The course makes up for aim."""
         shape = self.footprint.centred(self.state.shape)
         return shaped(shape, self.memory.remaining).clip(min=0.0)
 
     def thickening(self, need: Array, remaining: Array) -> Array:
-        """[jobs] the scale at which `remaining` meets the mean of `need`."""
-        left = self.panel.mean(remaining).clip(min=1e-4 * self.guide.raster.coat)
-        overrun = OVERRUN * self.guide.stride * self.guide.volume / self.panel.area
-        return ((self.panel.mean(need) + overrun) / left).clip(0.0, THICKENING[1])
+        return self.guide.thickening(need, remaining).clip(0.0, THICKENING[1])
 
     def situation(
         self, position: Array, velocity: Array, unseen: Array | float = 0.0
@@ -155,7 +182,7 @@ class Steering(Generic[Array]):
         variance = state.variance.reshape(shape) + state.flow_variance[:, None, None] * unseen**2
         late = self.arm.lateness * self.cell.control.period
         onward = self.panel.fenced(position + late * self.arm.effort)
-        volume = flow[:, None] * late * self.cell.spray.placed_flow
+        volume = flow[:, None] * late * (self.pump * self.cell.spray.placed_flow)
         coming = deposit(self.panel, 0.5 * (position + onward)[:, None], volume)
         need = memory.goal - estimate - coming
         remaining = self.remaining()
@@ -170,8 +197,8 @@ class Steering(Generic[Array]):
             need=need,
             remaining=remaining * thickening[:, None, None],
             frames=memory.frames,
-            flow=self._flow_to_pace_for(),
-            flow_deviation=state.flow_variance**0.5,
+            flow=self.pump * self._flow_to_pace_for(),
+            flow_deviation=self.pump * state.flow_variance**0.5,
             thickening=thickening,
             progress=memory.progress,
             visibility=memory.visibility,
@@ -182,16 +209,16 @@ class Steering(Generic[Array]):
             return self._free_course(now)
         xp, cell, guide = self.panel.xp, self.cell, self.guide
         thickening = xp.where(now.progress < guide.end, now.thickening, 0.0).clip(*THICKENING)
-        pace = xp.ones_like(now.flow) if self.method.course == "blind" else now.flow / thickening
-        stride = pace[:, None] * guide.stride
         aims = self.method.course != "blind"
+        pace = now.flow / thickening if aims else xp.full_like(now.flow, self.pump)
+        stride = pace[:, None] * guide.stride
         gain, offset = self.arm.correction()
         course = Course(
             position=now.position,
             heading=guide.heading(now.progress),
             stride=stride,
             shift_unit=xp.full_like(stride, SHIFT_UNIT * cell.spray.sigma),
-            ahead=guide.points(now.progress[:, None] + self._samples) - now.aim[:, None] * aims,
+            ahead=guide.ahead(now.progress, self._samples) - now.aim[:, None] * aims,
             gain=gain,
             offset=offset,
         )
@@ -211,9 +238,9 @@ class Steering(Generic[Array]):
         unit = 0.5 * cell.nozzle.max_speed * cell.control.period / RETURN_GAIN
         return Course.straight(now.position, heading, 0 * velocity, unit)
 
-    def _goal(self, scan: Array, substrate: Array) -> Array:
+    def _goal(self, scan: Array) -> Array:
         """Nothing can be taken away, so what already stands above the goal is left out of it."""
-        return self.panel.xp.maximum(goal_surface(self.cell, substrate), scan)
+        return self.panel.xp.maximum(goal_surface(self.cell, scan), scan)
 
     def _new_memory(self, scan: Array, goal: Array) -> Memory[Array]:
         xp, target = self.panel.xp, self.cell.surface.target_thickness

@@ -45,6 +45,7 @@ class Changes:
         self._gone = np.zeros_like(self._fell)  # lower than the first scan
         self._poll = Poll()
         self.brewing = False  # something has risen that is too new to judge
+        self.sinking = False  # or has fallen
 
     def sunken(self, frame: NDArray) -> Cells:
         """Where `frame` lies too low to be compared with what was laid."""
@@ -69,6 +70,7 @@ class Changes:
         ]
         self.brewing = (idle > ledger.gate / 2).sum() > max(len(idle) / 2, PATCH_CELLS)
         self.fault = self.fault or self._poll.hear(time, idle, self._gate, ledger)
+        self.sinking = bool(patches(self._cell, sunken).any())
         if not (risen.any() or sunken.any()):
             return
         self._gone |= self._fell & (frame < self.substrate - self._gate)

@@ -1,0 +1,112 @@
+"""How much the next coat is to lay, and at what flow. Nothing can take material away again.
+
+A coat errs by a share of its thickness, its *blindness*, which dust raises and a meter lowers. So
+each stays below the goal by what it may err, and by the least that the next one can lay.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import minimum_filter1d, uniform_filter1d
+
+from arepo_core.planning.raster import Raster, thinnest_coat, top_speed
+from arepo_core.spray.metrics import fineness, goal_surface, limits
+from arepo_core.workcell import Workcell
+
+BLIND = 0.24  # the blindness where nothing is seen: the deviation of the flow itself
+
+
+@dataclass(frozen=True)
+class FinishDesign:
+    """How a job that works the valve and the pump trades time for evenness."""
+
+    finish: float = 1 / 6  # the roughness to end with, over the tolerance
+    caution: float = 2.2  # deviations of a coat's error by which it stays below the next one's room
+    passes: float = 1.6  # in a thin coat, at top speed; what is over 1 is speed to spare
+    gain: float = 0.8  # a further stage must cut the expected roughness to this share
+    look: float = 0.4  # of the next coat's error; a look ends once the estimate is this sure
+    boost: float = 2.5  # the most that the flow is raised where the nozzle would crawl
+
+
+class Band(NamedTuple):
+    """Heights [rows, columns] in m: the lowest and highest that pass, and where to aim."""
+
+    lowest: NDArray
+    aim: NDArray
+    highest: NDArray
+
+
+class Coat(NamedTuple):
+    """The size of a stage."""
+
+    reserve: float  # m by which it stays below the aim; 0 for the last
+    share: float  # of spray.flow
+    error: float  # m, the roughness that it is expected to leave
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a job that is planned at once, from one view of the surface."""
+
+    name: str
+    raster: Raster
+    goal: NDArray  # [rows, columns] m
+    coat: Coat | None  # None for a mend
+    open_ended: bool = False  # the valve stays open, until the mean height is on the goal
+
+
+def finest_coat(cell: Workcell) -> float:
+    """What one pass at top speed lays with the pump at its lowest, in m."""
+    return thinnest_coat(cell) * cell.spray.lowest_share
+
+
+def band_over(cell: Workcell, substrate: NDArray) -> Band:
+    """The aim is the goal, or higher where that leaves no room to err above `min_thickness`."""
+    lowest, highest = limits(cell, substrate)
+    room = max(2 * BLIND * finest_coat(cell), 0.6 * fineness(cell))
+    safe = np.minimum(lowest + room, (lowest + highest) / 2)
+    return Band(lowest, np.maximum(goal_surface(cell, substrate), safe), highest)
+
+
+def coat_error(cell: Workcell, thickness: float, blindness: float) -> float:
+    """In m. A thick stage is several coats, and each corrects what is seen of those before."""
+    coats = max(int(thickness / (1.6 * thinnest_coat(cell)) + 0.35), 1)
+    unseen = min(blindness / BLIND, 1.0) ** 2
+    return blindness * thickness / coats * math.sqrt(1 + 0.3 * unseen * (coats - 1))
+
+
+def pump_share(cell: Workcell, thickness: float, design: FinishDesign) -> float:
+    share = thickness / (design.passes * thinnest_coat(cell))
+    return min(max(share, cell.spray.lowest_share), 1.0)
+
+
+def size_coat(cell: Workcell, left: float, blindness: float, design: FinishDesign) -> Coat:
+    """The next stage, where a mean of `left` m is still to be laid."""
+    finest, error = finest_coat(cell), coat_error(cell, left, blindness)
+    whole = Coat(0.0, pump_share(cell, left, design), error)
+    wanted = design.finish * fineness(cell)
+    if error <= wanted:
+        return whole
+    for reserve in np.linspace(design.passes * finest, left - design.passes * finest, 40).tolist():
+        now = coat_error(cell, left - reserve, blindness)
+        spare = reserve - max(finest, min(reserve, wanted / blindness) / design.passes)
+        enough = spare >= design.caution * now and reserve >= min(wanted / blindness, left / 2)
+        if enough and 2 * design.passes * finest <= left:
+            if coat_error(cell, reserve, blindness) > design.gain * error and reserve < 3 * finest:
+                break
+            return Coat(reserve, pump_share(cell, left - reserve, design), now)
+    return whole
+
+
+def with_pump(cell: Workcell, raster: Raster, share: float, design: FinishDesign) -> Raster:
+    """`raster` with a flow for each stretch: `share`, and more where the nozzle would crawl."""
+    sprays = raster.pump > 0
+    lengths = np.linalg.norm(np.diff(raster.knots, axis=0), axis=1).clip(min=1e-6)
+    speed = top_speed(cell) / design.passes
+    brisk = np.where(sprays, speed * raster.volume / (lengths * cell.spray.placed_flow), np.inf)
+    brisk = uniform_filter1d(minimum_filter1d(brisk.clip(max=1.0), 3), 3)
+    pump = brisk.clip(share, design.boost * share).clip(max=1.0) * sprays
+    return replace(raster, pump=pump.astype(np.float32))

@@ -1,0 +1,215 @@
+"""One job's stages: each is planned when it is due, and steered with the same estimate."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arepo_core.errors import InputError
+from arepo_core.geometry.places import Cells
+from arepo_core.methods import Method
+from arepo_core.planning.mend import plan_mend
+from arepo_core.planning.raster import ORIGIN, at_flow, at_speed, thinnest_coat
+from arepo_core.planning.stages import (
+    BLIND,
+    Coat,
+    Stage,
+    band_over,
+    coat_error,
+    finest_coat,
+    size_coat,
+    with_pump,
+)
+from arepo_core.steering.resumption import Bookmark, find_place, forecast_roughness
+from arepo_core.steering.steering import Steering, raster_for
+from arepo_core.workcell import Workcell
+
+OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
+SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no speed to spare
+TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
+LEAST_BLINDNESS = 0.04  # the lanes' ripple and the arm's turns leave this much in any air
+WORTH_A_COAT = 0.8  # of the finest; what lacks less is left to the mend
+MAX_COATS = 8  # stages; a job that needs more is not gaining on its goal
+GUIDED = ("paced", "blind", "replanned")  # the courses that follow a raster
+
+Point = tuple[float, float]
+
+
+class Staging:
+    """Plans the stages of one job, and holds the `steering` of the present one.
+
+    Maps are [rows, columns] in m. `heights` and `variance` are the scan that the job starts from,
+    and `earlier` the job that it takes up. Unless it `finishes`, it has one stage, the valve open.
+    """
+
+    steering: Steering[NDArray]
+    stage: Stage
+
+    def __init__(
+        self,
+        cell: Workcell,
+        method: Method,
+        finishes: bool,
+        heights: NDArray,
+        variance: NDArray,
+        earlier: Bookmark | None,
+    ) -> None:
+        self._described, self._method, self.finishes = cell, method, finishes
+        self.substrate = earlier.substrate if earlier else heights.astype(np.float32)
+        self.band = band_over(cell, self.substrate)
+        self.goal = np.maximum(self.band.aim, heights).astype(np.float32)  # of the whole job
+        self.speed = earlier.speed if earlier else 1.0  # share of the commanded that the arm has
+        self.blindness, self.coats = BLIND, 1
+        self._doubts: list[float] = []  # of the flow factor, in each period of this stage
+        self._fresh, self._start = earlier is None, earlier.start if earlier else ORIGIN
+        self._need = self.goal - heights
+        # The old guide comes first, since no new raster can be as thin as the end of a job.
+        options = []
+        if earlier and earlier.need.any():
+            coat = Coat(earlier.reserve, earlier.share, 0.0)
+            stage = self._coat(heights, coat, earlier.start, earlier.need)
+            steering = self._steering_for(stage, heights, variance)
+            options.append((find_place(steering, earlier.progress), stage, steering, earlier.need))
+        if not options or options[0][0] > cell.surface.tolerance:
+            stage = self._coat(heights, self.size(heights), ORIGIN)
+            steering = self._steering_for(stage, heights, variance)
+            options.append((forecast_roughness(steering), stage, steering, self._need))
+        _, self.stage, self.steering, self._need = best = min(options, key=lambda it: it[0])
+        self._start = earlier.start if earlier and best[3] is earlier.need else ORIGIN
+
+    @property
+    def cell(self) -> Workcell:
+        """With the arm's speed as it was measured."""
+        return at_speed(self._described, self.speed)
+
+    @property
+    def estimate(self) -> NDArray:
+        """As far as the filter has run."""
+        return self.steering.state.estimate.reshape(self.goal.shape)
+
+    @property
+    def agents_steer(self) -> bool:
+        return self.steering.method.course == self._method.course
+
+    @property
+    def least_coat(self) -> float:
+        """The mean need, in m, below which a coat would do more harm than good."""
+        least = self._described.surface.tolerance / 2
+        return WORTH_A_COAT * finest_coat(self.cell) if self.finishes else least
+
+    def bookmark(self, scanned: Cells) -> Bookmark:
+        reserve, share, _ = self.stage.coat or Coat(0.0, 1.0, 0.0)
+        need, progress = self._need * bool(self.stage.coat), self.steering.memory.progress.item()
+        return Bookmark(
+            self.substrate, need, progress, scanned, self.speed, self._start, reserve, share
+        )
+
+    def note_spraying(self) -> None:
+        """Call in each period in which material lands."""
+        self._doubts.append(self.steering.state.flow_variance.item() ** 0.5)
+
+    def uncover(self, cells: Cells, substrate: NDArray) -> None:
+        """Take in the `cells` of the substrate that the first scan did not show."""
+        self.substrate = np.where(cells, substrate, self.substrate)
+        self.band, before = band_over(self._described, self.substrate), self.goal
+        self.goal = np.where(cells, np.maximum(self.band.aim, self.substrate), before)
+        self.steering.memory.goal += self.goal - before
+
+    def left(self, heights: NDArray) -> float:
+        """The mean of what `heights` lack, in m."""
+        return float((self.goal - heights).clip(min=0)[self._described.surface.mask].mean())
+
+    def size(self, heights: NDArray) -> Coat:
+        """The next coat on `heights`."""
+        if not self.finishes:
+            return Coat(0.0, 1.0, 0.0)
+        blindness = BLIND if self.coats >= MAX_COATS else self.blindness
+        coat = size_coat(self.cell, self.left(heights), blindness, self._method.finish)
+        return coat if self.coats < MAX_COATS else coat._replace(reserve=0.0)
+
+    def weigh_coat(self, looked: bool) -> None:
+        """Learn the blindness from the coat that is laid, and from its error once that is seen."""
+        if not (self.stage.coat and self._doubts):
+            return
+        panel, blind = self.steering.panel, self._method.course == "blind"
+        expected = BLIND if blind else float(np.mean(self._doubts))
+        error = panel.roughness((self.estimate - self.stage.goal)[None]).item()
+        seen = error / coat_error(self.cell, panel.mean(self._need).item(), 1.0) * looked
+        self.blindness = float(np.clip(max(expected, seen), LEAST_BLINDNESS, BLIND))
+
+    def next_coat(self, start: Point) -> bool:
+        """Returns whether there is one to lay."""
+        heights = self.estimate
+        if self.left(heights) < self.least_coat:
+            return False
+        self.coats += 1
+        self._take_up(self._coat(heights, self.size(heights), start), start)
+        return True
+
+    def mend(self, lack: NDArray, room: NDArray, thin: Cells, start: Point, last: bool) -> bool:
+        """As `plan_mend`. Returns whether there is a mend to lay."""
+        if not thin.any() or not (found := plan_mend(self.cell, lack, room, thin, start)):
+            return False
+        raster, laid = found
+        name = "mending the thin places" if last else "filling where material fell"
+        self._take_up(Stage(name, raster, self.estimate + laid, None), start)
+        return True
+
+    def slow_down(self, speed: float, start: Point) -> None:
+        """Plan the rest of a coat anew from `start`, for an arm at this share of its commands.
+
+        Raises InputError if so slow an arm cannot lay so little.
+        """
+        cell, left = at_speed(self._described, speed), self.left(self.estimate)
+        pass_ = finest_coat(cell) if self.finishes else thinnest_coat(cell)
+        if self.stage.coat and pass_ > left + OVERSHOOT * cell.surface.target_thickness:
+            raise InputError(
+                f"the arm moves at {speed:.2f} times the commanded velocity, at which one pass "
+                f"lays {1e3 * pass_:.0f} mm, and only {1e3 * left:.0f} mm are left to lay"
+            )
+        self.speed = speed
+        if self.stage.coat:  # a mend is slow enough for any arm
+            self._take_up(self._coat(self.estimate, self.size(self.estimate), start), start)
+        self.steering.arm = self.steering.arm.restarted()
+
+    def _coat(
+        self, heights: NDArray, coat: Coat, start: Point, need: NDArray | None = None
+    ) -> Stage:
+        """A raster that adds `need`, by default what `heights` lack of the coat's goal."""
+        goal = np.maximum(self.goal - coat.reserve, heights).astype(np.float32)
+        self._need = need = goal - heights if need is None else need
+        cell, method = at_flow(self.cell, coat.share), self._method_for(start)
+        hops = self.finishes and method.course in GUIDED
+        raster = raster_for(cell, method, need, start, hops, self._fresh and self.coats == 1)
+        if not self.finishes:
+            return Stage("spraying", raster, goal, coat, open_ended=True)
+        raster = with_pump(self.cell, raster, coat.share, method.finish)
+        name = f"coat {self.coats}" if coat.reserve else "the last coat"
+        return Stage(name, raster, goal, coat, open_ended=not hops)
+
+    def _method_for(self, start: Point) -> Method:
+        cell, method = self.cell, self._method
+        pass_ = finest_coat(cell) if self.finishes else thinnest_coat(cell)
+        tight = cell.surface.target_thickness < SPARE_PASSES * pass_
+        if self.speed < 1 and tight:
+            # A second coat corrects the first, which is worth more than speed to spare.
+            method = replace(method, raster=replace(method.raster, passes_a_coat=TIGHT_COAT))
+        midway = start != ORIGIN and not self.finishes
+        if method.course == "paced" and self.speed < 1 and (tight or midway):
+            method = replace(method, course="replanned")  # no agent has trained on such a plan
+        return method
+
+    def _steering_for(
+        self, stage: Stage, heights: NDArray, variance: NDArray, start: Point = ORIGIN
+    ) -> Steering[NDArray]:
+        method = self._method_for(start)
+        if not stage.coat and method.course != "blind":
+            method = replace(method, course="paced")
+        return Steering(self.cell, method, heights[None], variance[None], stage)
+
+    def _take_up(self, stage: Stage, start: Point) -> None:
+        old = self.steering
+        variance = old.state.variance.reshape(self.goal.shape)
+        self.steering = self._steering_for(stage, self.estimate, variance, start)
+        self.steering.carry_over(old)
+        self.stage, self._start, self._doubts = stage, start, []
