@@ -15,7 +15,6 @@ KNOT_SPACING = 1.2  # sigmas on average; closer knots make the layer no more eve
 DWELL_SPACING = 0.6  # sigmas between the points for which a dwell is solved
 DWELL_ROUNDS = 30  # more would sharpen the dwell beyond what the arm can follow
 LEAST_DWELL = 0.5  # of the mean, so that no stretch is raced over
-RUN_MARGIN = 1.5  # a run must outlast spray.valve_interval even if the flow is this much higher
 
 
 class Knots(NamedTuple):
@@ -40,13 +39,14 @@ def along_track(cell: Workcell, need: NDArray, track: Track) -> Knots:
     return _cut(track, fine, dwell, segments)
 
 
-def along_runs(lattice: Lattice, need: NDArray, runs: list[Track]) -> tuple[Knots, float]:
+def along_runs(
+    lattice: Lattice, need: NDArray, runs: list[Track], shortest: float
+) -> tuple[Knots, float]:
     """Knots on runs that hops join, and the volume of a segment in m^3.
 
-    A run that would be too short for the valve is sprayed across to its nearer neighbour.
+    A run that would lay less than `shortest` m^3 is sprayed across to its nearer neighbour.
     """
     spray, runs = lattice.panel.cell.spray, list(runs)
-    shortest = RUN_MARGIN * spray.valve_interval * spray.placed_flow
     while True:
         dwells = _dwells(lattice, need, runs)
         volumes = [float(dwell.sum()) for dwell in dwells]

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Generic
 
-from arepo_core.arrays import Array, length, ramp
+from arepo_core.arrays import Array, length, ramp, total
 from arepo_core.planning.lattice import Lattice
+
+MAX_EMPHASIS = 8.0  # on a large error; with more, relief that no path can follow would rule the fit
 
 
 def subdivide(knots: Array, parts: int) -> Array:
@@ -24,6 +26,8 @@ class PathCost:
     waste: float = 0.005  # on the volume that misses
     speeding: float = 0.02  # on a segment's length beyond its limit, squared
     bending: float = 6e-4  # on the change between successive segments, squared
+    spill: float = 0.0  # on the volume that lands in openings and beyond the outline
+    knee: float | None = None  # an error of this size counts double, and a larger one more still
     parts: int = 2  # points per segment at which the deposit is integrated
     centred: bool = True  # the error is taken about its mean, since a job ends when that is right
 
@@ -46,7 +50,13 @@ def cost_gradient(
     each = xp.stack([volumes / cost.parts] * cost.parts, -1).reshape(jobs, -1)
     laid, pull_back = lattice.lay(subdivide(knots, cost.parts), each)
     error = panel.centred(laid - need) if cost.centred else (laid - need) * panel.mask
+    if cost.knee:
+        error = error * (1 + (error / (cost.knee * target)) ** 2).clip(max=MAX_EMPHASIS)
     by_height = 2 * error / target - cost.waste * panel.mask
+    if cost.spill:
+        # Against the share that stays, or the path of a small patch would leave the surface.
+        stays = total(laid * panel.mask, (1, 2)) / total(laid, (1, 2)).clip(min=1e-12)
+        by_height = by_height + cost.spill * stays * (stays - panel.mask)
     by_point = pull_back(by_height * (panel.cell_area / (target * sigma)))
     by_point = by_point.reshape(jobs, -1, cost.parts, 2)
     by_end = (by_point * (ramp(knots, cost.parts)[:, None] + 0.5) / cost.parts).sum(2)

@@ -19,6 +19,13 @@ MAX_AREA = 40_000  # sigmas squared; a larger plan would keep `start` waiting to
 EASY_STRIDE = 2.0  # sigmas a period, at top speed
 FIT_RATE = 0.07  # sigmas a step
 ANCHOR = 1e-4  # pull of each knot to where it started, so that lanes stay lanes
+# Beside an opening, evenness is traded for material. These two keep such cells within about half
+# of the leeway, which is the tolerance but at most MAX_LEEWAY targets.
+SPILL, KNEE = 0.5, 0.16  # leeways; see PathCost
+MAX_LEEWAY = 0.1
+RAGGED_SPEEDING = 10.0  # on the cost of speeding, to which gaps between pockets tempt the fit
+MAX_RESCALING = 2.0  # of a region's volume by the fit; more, and its path has left the region
+RUN_MARGIN = 1.5  # a run must outlast spray.valve_interval even if the flow is this much higher
 ORIGIN = (0.0, 0.0)
 
 
@@ -43,6 +50,11 @@ class Raster:
     volume: float  # m^3 that each segment lays
     coat: float  # m, the mean thickness of a coat
     pump: NDArray[np.float32]  # [n] share of spray.flow; 0 on a hop, which has the valve shut
+
+    @property
+    def runs(self) -> list[NDArray[np.float32]]:
+        """The knots of each stretch that has the valve open."""
+        return np.split(self.knots, np.flatnonzero(self.pump == 0) + 1)
 
 
 def top_speed(cell: Workcell) -> float:
@@ -117,18 +129,33 @@ def plan_raster(
     thickness, lattice = float(need[cells].mean()), Lattice(Panel(cell, need))
     coats = _coats(cell, thickness, design)
     headroom = min(design.headroom, max(0.9 * thickness / thinnest_coat(cell) / coats, 1.0))
-    cost = replace(design.cost, centred=bool((cells == mask).all()))
-    if hops and not cells.all():
-        area = Region(cell, cells)
-        parts = (need[area.part(part)].mean() for part in range(area.part_count))
-        runs = tour(area, [_coats(cell, part, design) for part in parts], np.array(start))
-        knots, volume = along_runs(lattice, need, runs)
-    else:
+    design = replace(design, headroom=headroom)
+    if not hops or cells.all():
         knots = along_track(cell, need, over_rectangle(cell, coats, design.rim, start))
         volume = float(lattice.panel.mean(need)) * lattice.panel.area / len(knots.points)
-    design = replace(design, headroom=headroom, cost=cost)
-    points, volume = _fit(lattice, need, knots, volume, design)
-    return Raster(points, knots.headings, volume, thickness / coats, knots.pump)
+        points, volume = _fit(lattice, need, knots, volume, design)
+        return Raster(points, knots.headings, volume, thickness / coats, knots.pump)
+
+    area, design = Region(cell, cells), replace(design, cost=_cost_in(cell, cells, design.cost))
+    parts = (need[area.part(part)].mean() for part in range(area.part_count))
+    runs = tour(area, [_coats(cell, part, design) for part in parts], np.array(start))
+    asked = shortest = RUN_MARGIN * cell.spray.valve_interval * cell.spray.placed_flow  # m^3
+    while True:
+        knots, volume = along_runs(lattice, need, runs, asked)
+        points, volume = _fit(lattice, need, knots, volume, design)
+        raster = Raster(points, knots.headings, volume, thickness / coats, knots.pump)
+        if knots.pump.all() or min(map(len, raster.runs)) - 1 >= shortest / volume:
+            return raster
+        asked *= RUN_MARGIN  # the fit took material from a run that was only just long enough
+
+
+def _cost_in(cell: Workcell, cells: NDArray[np.bool_], cost: PathCost) -> PathCost:
+    """`cost` for lanes that keep to `cells`."""
+    surface, mask = cell.surface, cell.surface.mask
+    speeding = RAGGED_SPEEDING * cost.speeding
+    cost = replace(cost, speeding=speeding, centred=bool((cells == mask).all()))
+    leeway = min(surface.tolerance / surface.target_thickness, MAX_LEEWAY)
+    return cost if mask.all() else replace(cost, spill=SPILL * leeway, knee=KNEE * leeway)
 
 
 def _coats(cell: Workcell, thickness: float, design: RasterDesign) -> int:
@@ -147,13 +174,16 @@ def _fit(
     A path that covers only a region cannot set the mean, and gets the least squared error instead.
     """
     panel, descent, path = lattice.panel, Descent(), knots.points[None]
-    cell, sigma = panel.cell, panel.cell.spray.sigma
+    cell, sigma, first = panel.cell, panel.cell.spray.sigma, volume
     for step in range(design.iterations):
         longest = top_speed(cell) / design.headroom * volume / cell.spray.placed_flow
         volumes = volume * knots.pump[None]
         gradient, laid = cost_gradient(lattice, path, volumes, need[None], longest, design.cost)
-        weight = np.float32(1) if design.cost.centred else laid[0]
-        volume *= float(panel.mean(need * weight)) / float(panel.mean(laid * weight)[0])
+        if design.cost.centred:
+            volume *= float(panel.mean(need)) / float(panel.mean(laid)[0])
+        else:
+            volume *= float(panel.mean(need * laid)[0]) / float(panel.mean(laid * laid)[0])
+            volume = min(max(volume, first / MAX_RESCALING), first * MAX_RESCALING)
         gradient += ANCHOR * (path - knots.points) / sigma
         rate = FIT_RATE * sigma * min(1.0, 3 * (1 - step / design.iterations))
         path = panel.fenced(path + rate * descent.direction(gradient))
