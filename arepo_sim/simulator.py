@@ -191,7 +191,10 @@ class Simulator(Plant):
     def _draw_substrate(self) -> Tensor:
         if self._given_substrate is not None:
             return self._given_substrate.repeat(self.jobs, 1, 1)
-        return self._smooth_field(self._each["relief"])
+        surface, relief = self.cell.surface, self._each["relief"]
+        if surface.relief is not None:
+            relief = torch.full_like(relief, surface.relief / surface.target_thickness)
+        return self._smooth_field(relief)
 
     def _smooth_field(self, relief: Tensor) -> Tensor:
         """White noise blurred over two footprint sigmas, with an rms of `relief` targets."""

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import PANEL, panel
+from scipy.optimize import linprog
 
 from arepo_core import InputError
 from arepo_core.geometry.panel import Panel
@@ -11,7 +12,7 @@ from arepo_core.planning.course import Course
 from arepo_core.planning.guide import Guide
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import PathCost, cost_gradient, subdivide
-from arepo_core.planning.raster import RasterDesign, check_sprayable
+from arepo_core.planning.raster import RasterDesign, check_sprayable, plan_raster
 from arepo_core.policy.windows import WINDOWS, Windows
 from arepo_core.spray.deposit import deposit
 from arepo_core.spray.footprint import Footprint
@@ -92,6 +93,58 @@ def test_a_flow_that_cannot_be_spread_is_refused_with_one_that_can():
         check_sprayable(PANEL.changed(spray={"flow": 0.02}), open_valve=True)
     suggested = float(str(refusal.value).split()[-2])
     assert suggested == pytest.approx(0.8 * 0.21 * 0.05 / 5, rel=0.05)
+
+
+def test_a_pump_that_can_be_turned_down_is_judged_at_its_lowest():
+    strong = PANEL.changed(spray={"flow": 0.02, "min_flow": 0.002})
+    check_sprayable(strong)
+    with pytest.raises(InputError, match=r"lower spray\.flow"):
+        check_sprayable(strong, open_valve=True)
+    with pytest.raises(InputError, match=r"lower spray\.min_flow"):
+        check_sprayable(strong.changed(spray={"min_flow": 0.01}))
+    with pytest.raises(InputError, match=r"valve_interval of 20 s .* than the 16 s"):
+        check_sprayable(strong.changed(spray={"min_flow": 0.008, "valve_interval": 20}))
+
+
+def spots(cell, points):
+    """[rows, columns, n]: the heights from a unit of volume at each point."""
+    grid = np.stack(np.meshgrid(cell.surface.x, cell.surface.y), -1)[:, :, None]
+    return np.exp(-((grid - points) ** 2).sum(-1) / 0.02) / (0.02 * np.pi)
+
+
+def laid_by(cell, raster):
+    points = np.concatenate([subdivide(run[None], 4)[0] for run in raster.runs])
+    return spots(cell, points).sum(-1) * raster.volume / 4
+
+
+def test_little_more_lands_in_an_opening_than_must():
+    cell = panel(
+        2.0, 1.6, resolution=0.1, openings=[{"x": 0.6, "y": 0.5, "width": 0.8, "height": 0.6}]
+    )
+    mask, need = cell.surface.mask, np.full(cell.surface.shape, 0.05)
+    raster = plan_raster(cell, need, RasterDesign(), hops=True)
+    laid = laid_by(cell, raster)
+    assert abs(laid - need)[mask].max() < 0.0025
+    assert (abs(raster.headings).sum(1) == 1).all()
+
+    places = np.stack(np.meshgrid(np.arange(41), np.arange(33)), -1).reshape(-1, 2) * 0.05
+    dwell = (spots(cell, places) * 0.05**2).round(6)
+    bounds = np.repeat([0.0525, -0.0475], mask.sum())
+    least = linprog(dwell[~mask].sum(0), np.concatenate([dwell[mask], -dwell[mask]]), bounds).fun
+    assert least < laid[~mask].sum() < 1.5 * least
+
+
+def test_a_coat_over_two_pockets_hops_between_them_unless_the_valve_is_too_slow():
+    cell = PANEL.changed(spray={"flow": 0.0004})
+    distances = np.hypot(GRID.x - np.array([[[0.35]], [[1.25]]]), GRID.y[:, None] - 0.8)
+    need = np.tensordot([0.02, 0.01], np.exp(-((distances / 0.2) ** 2)), 1)
+    raster = plan_raster(cell, need, RasterDesign(), (1.6, 0.8), True, need > 0.002)
+    first, second = raster.runs
+    assert first[:, 0].min() > 0.8 > second[:, 0].max()
+    assert len(second) / len(first) == pytest.approx(2, rel=0.2)
+    assert abs(laid_by(cell, raster) - need).max() < 0.003
+    slow = cell.changed(spray={"valve_interval": 3})  # the smaller pocket fills in 3.1 s
+    assert plan_raster(slow, need, RasterDesign(), hops=True, region=need > 0.002).pump.all()
 
 
 def test_a_surface_too_large_to_plan_is_refused_with_the_largest():

@@ -15,7 +15,7 @@ from arepo_core.methods import METHODS
 from arepo_sim.evaluation.jobs import run_jobs
 from arepo_sim.scenarios import BENCHMARK, DUST_1, SCENARIOS
 from arepo_sim.simulator import Simulator
-from arepo_sim.substrates import describe_scaling, load_scan
+from arepo_sim.substrates import describe_scaling, load_scan, load_true_scan
 
 STEADY, FLAT = BENCHMARK["steady"], np.zeros((32, 32), np.float32)
 SAND = Path(__file__).parents[2] / "shared/data/sand_kinect/DEM1.npz"
@@ -159,6 +159,24 @@ def test_the_user_is_told_how_a_scan_was_scaled(tmp_path, per_metre):
     cell = PANEL.changed(surface={"target_thickness": 0.02})
     assert np.ptp(load_scan(tmp_path / "rock.npy", cell)) == pytest.approx(0.008)
     assert re.search("171 mm .* scaled to 8 mm", describe_scaling(tmp_path / "rock.npy", cell))
+
+
+def test_a_true_scan_keeps_its_heights_on_any_grid_and_with_gaps(tmp_path):
+    slope = np.tile((np.arange(96) + 0.5) / 96 * 0.1, (64, 1))
+    np.savez(tmp_path / "depths.npz", 900 - 1e3 * slope)
+    np.save(tmp_path / "millimetres.npy", 1e3 * slope)
+    slope[20:24, 40:46] = np.nan
+    np.save(tmp_path / "rock.npy", slope)
+    heights = np.tile(PANEL.surface.x / 16, (32, 1))
+    assert load_true_scan(tmp_path / "rock.npy", PANEL) == pytest.approx(heights, abs=0.0015)
+    assert load_true_scan(tmp_path / "depths.npz", PANEL) == pytest.approx(heights - 0.05, abs=1e-6)
+    with pytest.raises(InputError, match="unit is wrong"):
+        load_true_scan(tmp_path / "millimetres.npy", PANEL)
+
+
+def test_the_workcell_can_say_how_rough_its_rock_is():
+    rock = Simulator(PANEL.changed(surface={"relief": 0.012}), STEADY).surface
+    assert rock.std() == pytest.approx(0.012, rel=0.01)
 
 
 def test_a_pickle_is_not_a_scan(tmp_path):

@@ -6,7 +6,7 @@ from typing import Generic
 from arepo_core.arrays import Array, length, ramp, total
 from arepo_core.planning.lattice import Lattice
 
-MAX_EMPHASIS = 8.0  # on a large error; with more, relief that no path can follow would rule the fit
+MOST_EMPHASIS = 8.0  # what no path can fill must not outweigh all the rest
 
 
 def subdivide(knots: Array, parts: int) -> Array:
@@ -26,10 +26,10 @@ class PathCost:
     waste: float = 0.005  # on the volume that misses
     speeding: float = 0.02  # on a segment's length beyond its limit, squared
     bending: float = 6e-4  # on the change between successive segments, squared
-    spill: float = 0.0  # on the volume that lands in openings and beyond the outline
-    knee: float | None = None  # an error of this size counts double, and a larger one more still
+    worst: float = 0.0  # on the error's fourth power, in tolerances, since the worst cell is judged
     parts: int = 2  # points per segment at which the deposit is integrated
     centred: bool = True  # the error is taken about its mean, since a job ends when that is right
+    spill: float = 0.0  # on the volume that lands in openings and beyond the outline
 
 
 def cost_gradient(
@@ -50,8 +50,10 @@ def cost_gradient(
     each = xp.stack([volumes / cost.parts] * cost.parts, -1).reshape(jobs, -1)
     laid, pull_back = lattice.lay(subdivide(knots, cost.parts), each)
     error = panel.centred(laid - need) if cost.centred else (laid - need) * panel.mask
-    if cost.knee:
-        error = error * (1 + (error / (cost.knee * target)) ** 2).clip(max=MAX_EMPHASIS)
+    if cost.worst:
+        emphasis = cost.worst * (error / panel.cell.surface.tolerance) ** 2
+        error = error * (1 + emphasis.clip(max=MOST_EMPHASIS))
+        error = panel.centred(error) if cost.centred else error
     by_height = 2 * error / target - cost.waste * panel.mask
     if cost.spill:
         # Against the share that stays, or the path of a small patch would leave the surface.

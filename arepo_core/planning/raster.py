@@ -13,6 +13,7 @@ from arepo_core.planning.lanes import LANE_SPACING, Region, over_rectangle
 from arepo_core.planning.lattice import Lattice
 from arepo_core.planning.path_fit import Descent, PathCost, cost_gradient
 from arepo_core.planning.tour import tour
+from arepo_core.spray.metrics import fineness
 from arepo_core.workcell import Workcell
 
 MAX_AREA = 40_000  # sigmas squared; a larger plan would keep `start` waiting too long
@@ -20,9 +21,9 @@ EASY_STRIDE = 2.0  # sigmas a period, at top speed
 FIT_RATE = 0.07  # sigmas a step
 ANCHOR = 1e-4  # pull of each knot to where it started, so that lanes stay lanes
 # Beside an opening, evenness is traded for material. These two keep such cells within about half
-# of the leeway, which is the tolerance but at most MAX_LEEWAY targets.
-SPILL, KNEE = 0.5, 0.16  # leeways; see PathCost
-MAX_LEEWAY = 0.1
+# of the error that matters; see PathCost.
+SPILL = 0.5  # times that error, in targets
+WORST = 40.0
 RAGGED_SPEEDING = 10.0  # on the cost of speeding, to which gaps between pockets tempt the fit
 MAX_RESCALING = 2.0  # of a region's volume by the fit; more, and its path has left the region
 RUN_MARGIN = 1.5  # a run must outlast spray.valve_interval even if the flow is this much higher
@@ -154,8 +155,10 @@ def _cost_in(cell: Workcell, cells: NDArray[np.bool_], cost: PathCost) -> PathCo
     surface, mask = cell.surface, cell.surface.mask
     speeding = RAGGED_SPEEDING * cost.speeding
     cost = replace(cost, speeding=speeding, centred=bool((cells == mask).all()))
-    leeway = min(surface.tolerance / surface.target_thickness, MAX_LEEWAY)
-    return cost if mask.all() else replace(cost, spill=SPILL * leeway, knee=KNEE * leeway)
+    if mask.all():
+        return cost
+    worst = max(cost.worst, WORST * (surface.tolerance / fineness(cell)) ** 2)
+    return replace(cost, spill=SPILL * fineness(cell) / surface.target_thickness, worst=worst)
 
 
 def _coats(cell: Workcell, thickness: float, design: RasterDesign) -> int:

@@ -104,6 +104,7 @@ class Surface(Section):
     target_thickness: Annotated[Positive, Field(le=1)]
     tolerance: Positive
     min_thickness: Annotated[Positive, Field(le=1)] | None = None  # over the substrate
+    relief: Annotated[Number, Field(ge=0, le=0.5)] | None = None  # rms of a simulated substrate
     mode: Annotated[Literal["level", "layer"], AnyCase] = "level"
     outline: Outline | None = None  # bounds the job; by default the whole rectangle
     openings: Annotated[tuple[AnyOpening, ...], Field(max_length=256)] = ()
