@@ -20,12 +20,13 @@ from arepo_cli.doctor import doctor
 from arepo_cli.evaluate import evaluate
 from arepo_cli.export import export
 from arepo_cli.heightmap import heightmap
+from arepo_cli.plan import plan
 from arepo_cli.replay import replay
 from arepo_cli.run import run
 from arepo_cli.train import train
 
 DESCRIPTION = "Steers a spray nozzle to lay an even layer while dust hides the surface."
-COMMANDS = demo, run, replay, train, evaluate, export, heightmap, calibrate, doctor
+COMMANDS = demo, plan, run, replay, train, evaluate, export, heightmap, calibrate, doctor
 PIXEL_COMMANDS = pixels.train, pixels.evaluate
 
 
