@@ -15,12 +15,13 @@ def demo(
     model: Path | None = None,
     substrate: Path | None = None,
     mishap: str = "",
+    speed: float = 8.0,
     out: Path | None = None,
     record: Path | None = None,
     record_images: bool = False,
     json: bool = False,
 ) -> None:
-    """Spray one simulated panel in dust, in real time, from rendered camera images.
+    """Spray one simulated panel in dust, through the whole graph, from rendered camera images.
 
     Args:
         seed: Chooses the substrate, the flow's changes and the dust.
@@ -28,6 +29,7 @@ def demo(
         model: A folder that `arepo train` made; by default the shipped model.
         substrate: A scan to spray on, scaled to fit: heights in .npy, or depths in .npz.
         mishap: Something to go wrong, as KIND or KIND@SECONDS, such as frozen-camera@20.
+        speed: The most times real time that its clock may run. A slow machine holds it back.
         out: The folder for the report; by default a new one under runs/.
         record: A new folder for the job's bag; by default one beside the report.
         record_images: Also record the rendered images.
@@ -44,7 +46,7 @@ def demo(
     from arepo_ros.launching.simulated_graphs import demo_graph
 
     workcell = workcell or shipped("config/panel.yaml")
-    graph = demo_graph(workcell, model, seed, substrate, mishap)
+    graph = demo_graph(workcell, model, seed, substrate, mishap, speed)
     run_name = time.strftime(f"%Y%m%d-%H%M%S-{os.getpid()}")
     folder = begin_report(out or Path("runs", f"demo-{run_name}"))
     bag = record or folder / (f"bag-{run_name}" if (folder / "bag").exists() else "bag")

@@ -23,7 +23,7 @@ from arepo_ros.conversions.messages import to_header
 from arepo_ros.network import REAL_NAMESPACE
 from arepo_ros.topics import DIAGNOSTICS, Message, Topic
 
-Value = TypeVar("Value", str, int, bool)
+Value = TypeVar("Value", str, int, float, bool)
 
 REMATCH_INTERVAL = 0.25  # s between looks at a camera's publishers, which may come and go
 DIAGNOSTICS_INTERVAL = 1.0  # s, as is usual in ROS

@@ -18,6 +18,7 @@ from arepo_core.storage.user_files import shipped
 
 REAL_NAMESPACE = "/arepo"
 SIM_NAMESPACE = "/arepo_sim"
+SIM_CLOCK = "sim/clock"  # in place of /clock, which would reach every other graph in the domain
 
 SETTING = "AREPO_NETWORK"
 HOW_TO_OPEN = f"{SETTING}=open lets other machines in"

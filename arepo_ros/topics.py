@@ -8,9 +8,12 @@ from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from nav_msgs.msg import Path
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_msgs.msg import Bool, Float64, Header, String
 from visualization_msgs.msg import MarkerArray
+
+from arepo_ros.network import SIM_CLOCK
 
 Message = TypeVar("Message")
 
@@ -52,6 +55,7 @@ HEARTBEAT = Topic("watchdog/heartbeat", Header)  # the header of every twist
 VETO = Topic("watchdog/veto", Bool)
 DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray)
 TRUTH = Topic("sim/truth", Truth)
+CLOCK = Topic(SIM_CLOCK, Clock)
 
 VIZ_ESTIMATE = Topic("viz/estimate", PointCloud2, latched=True)
 VIZ_OCCLUDED = Topic("viz/occluded", PointCloud2, latched=True)

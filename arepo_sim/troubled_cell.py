@@ -14,6 +14,7 @@ from arepo_sim.simulator import Simulator
 
 SETTLING = 3.0  # s in which dust falls to 1/e, once nothing is sprayed
 PUMP_LAG = 1.0  # s, the time constant with which the pump follows its command
+CLEAR = 0.01  # share of the dust that no longer shows
 CREEP_TIME = 60.0  # s
 PATCH_SIDE = 0.3  # of the surface's shorter side, or more
 
@@ -76,6 +77,10 @@ class TroubledCell(Simulator):
         self.move(np.asarray(velocity)[None], duration, share)
         self._share = share
         self.dust = 1.0 if self._flowing else self.dust * math.exp(-duration / self.settling)
+
+    @property
+    def dusty(self) -> bool:
+        return self.dust > CLEAR
 
     def first_scan(self) -> NDArray:
         return self._as_shown(self.scan()[0].numpy())

@@ -19,6 +19,7 @@ SAMPLE_INTERVAL = 0.1  # s; often enough to follow a simulator that halts
 USUAL = 5, 95  # percentiles of the delays; the others are hiccups
 MAX_DELAY = 0.5  # s from a stamp to its arrival, on one clock
 MAX_WANDER = 0.1  # s by which that delay varies
+MAX_GUESS = 1.0  # s that a fast simulator may leap between two samples
 SMOOTHING = 5  # samples, among which two wrong stamps do no harm
 
 
@@ -61,6 +62,10 @@ class Clocks:
         within = min(max(arrived, self._arrivals[0]), self._arrivals[-1])
         beyond = self._rate * (arrived - within)
         return float(np.interp(within, self._arrivals, self._stamps) + beyond)
+
+    def sharpened(self, time: float, stamp: float) -> float:
+        """The job's time of a prompt message. Between its samples, `job_time` is only a guess."""
+        return stamp if self._stamps is not None and abs(stamp - time) < MAX_GUESS else time
 
 
 def _sample(bag: Bag, topics: Collection[str]) -> dict[str, NDArray]:

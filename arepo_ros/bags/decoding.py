@@ -67,6 +67,7 @@ class EventDecoder:
             self._readers[image] = partial(on_image, side)
             self._readers[info] = partial(self.camera.calibrate, side)
         self._refusals, self._reasons = Counter[str](), dict[str, InputError]()  # by topic
+        self._waiting: list[tuple[float, bool, int, Event]] = []  # a heap
 
         camera = names.get(topics.HEIGHTMAP) or self._images[0][0]
         self._clocks = Clocks(self._bag, names.get(topics.STATUS, names[topics.POSE]), camera)
@@ -80,7 +81,7 @@ class EventDecoder:
 
     def events(self) -> Iterator[Event]:
         """By time, and a tick after everything else of its time."""
-        waiting: list[tuple[float, bool, int, Event]] = []
+        waiting = self._waiting
         for number, event in enumerate(self._in_bag_order()):
             # A time of zero is that of a node which has not heard /clock yet.
             if waiting and 0 < event.time < waiting[0][0] - 2 * DISORDER:
@@ -91,6 +92,10 @@ class EventDecoder:
             while waiting[0][0] < event.time - DISORDER:
                 yield heapq.heappop(waiting)[-1]
         yield from (entry[-1] for entry in sorted(waiting))
+
+    def coming_frames(self) -> Iterator[FrameEvent]:
+        """Those that `events` has read ahead."""
+        return (event for *_, event in self._waiting if isinstance(event, FrameEvent))
 
     def _in_bag_order(self) -> Iterator[Event]:
         kinds, last_stamp = set(), math.nan
@@ -104,6 +109,8 @@ class EventDecoder:
             if isinstance(event, FrameEvent) and self._camera_lag is not None:
                 repeated, last_stamp = event.stamp == last_stamp, event.stamp
                 event = None if repeated else FrameEvent(time, time, event.heights)
+            if isinstance(event, events.PoseEvent | events.StatusEvent | events.TruthEvent):
+                event.time = self._clocks.sharpened(event.time, event.stamp)
             if event:
                 kinds.add(type(event))
                 yield event
@@ -163,4 +170,5 @@ class EventDecoder:
         if {len(truth.surface), len(truth.substrate)} != {math.prod(self._cell.surface.shape)}:
             raise InputError("its maps do not fit the workcell")
         maps = (messages.read_map(field, self._cell) for field in (truth.surface, truth.substrate))
-        return events.TruthEvent(time, TrueSurface(next(maps), next(maps), truth.sprayed))
+        stamp = messages.read_stamp(truth.header, time)
+        return events.TruthEvent(time, stamp, TrueSurface(next(maps), next(maps), truth.sprayed))

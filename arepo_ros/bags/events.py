@@ -60,6 +60,7 @@ class StatusEvent(Event):
 
 @dataclass
 class TruthEvent(Event):
+    stamp: float
     truth: TrueSurface
 
 

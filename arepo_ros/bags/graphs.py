@@ -17,6 +17,7 @@ from arepo_ros.bags.reader import Bag
 from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.writer import check_unused
 from arepo_ros.launching.graph import Graph, NodeSpec, real_graph
+from arepo_ros.network import REAL_NAMESPACE
 
 REPLAY_NAMESPACE = "/arepo_replay"
 THINKING_NODES = ("estimator", "agent", "arbiter", "monitor")  # none of them commands an arm
@@ -46,6 +47,8 @@ def with_recorder(graph: Graph, bag: Path | None, images: bool = False) -> Graph
         "model": model,
         "model_hash": model_hash(Path(model) if model else None) if has_agents else "",
     }
+    if graph.namespace != REAL_NAMESPACE:
+        parameters["use_sim_time"] = False  # the demo's clock is too uneven to time arrivals by
     recorder = NodeSpec("recorder", "recorder", parameters, essential=False)
     return replace(graph, nodes=(recorder, *graph.nodes))
 

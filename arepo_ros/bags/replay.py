@@ -198,7 +198,9 @@ class JobReplay:
     def _frame_at(self, now: float, stamp: float) -> NDArray | None:
         """A frame that came without a stamp was given the time of its arrival."""
         slack = self._cell.control.period / 2 if stamp == now else 1e-6
-        frame = min(self._frames, key=lambda frame: abs(frame.stamp - stamp), default=None)
+        # Under a simulated clock, the estimator's time may have lagged behind the recorder's.
+        frames = *self._frames, *self.decoder.coming_frames()
+        frame = min(frames, key=lambda frame: abs(frame.stamp - stamp), default=None)
         if frame and abs(frame.stamp - stamp) < slack:
             return frame.heights
         if self._job.started:

@@ -4,19 +4,19 @@ import math
 from pathlib import Path
 
 import numpy as np
-import torch
 from arepo import msg
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from numpy.typing import NDArray
 from rclpy.serialization import serialize_message
 from std_msgs.msg import Bool, Float64
 
-from arepo_core.arrays import shorten
 from arepo_core.geometry.frames import FrameTree
-from arepo_core.job.states import Outlook, State
+from arepo_core.job.states import State
+from arepo_core.job.supervisor import Supervisor
 from arepo_core.policy.agent import Agent
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import choose
+from arepo_core.safety.limits import TICK
 from arepo_core.workcell import Workcell
 from arepo_ros import topics
 from arepo_ros.bags import bag_format
@@ -25,16 +25,17 @@ from arepo_ros.bags.journal import JournalledSession
 from arepo_ros.bags.writer import BagWriter
 from arepo_ros.connections.camera_feed import CameraFeed, with_simulated_camera
 from arepo_ros.conversions import images, messages
+from arepo_ros.conversions.status import next_status, tell_status
 from arepo_ros.network import SIM_NAMESPACE
 from arepo_ros.topics import Topic
 from arepo_sim.rendering import Dust, Renderer
 from arepo_sim.scenarios import scenario_named
-from arepo_sim.simulator import Simulator
+from arepo_sim.troubled_cell import TroubledCell
 
 EPOCH = 1_700_000_000.0  # s; the time of the first message
-POSE_INTERVAL, STATUS_INTERVAL = 0.02, 0.1  # s, about
+INSTANT = 1e-3  # s by which a belief follows its frame, and a command its belief
 SCAN_PERIODS = 12  # of clear air, before the job
-DONE_PERIODS = 2  # after the verdict, so that a status carries it
+DONE_PERIODS = 2  # after the verdict or a fault, so that a status carries it
 
 
 def write_simulated_bag(
@@ -58,14 +59,12 @@ class SimulatedJob:
     def __init__(self, folder: Path, cell: Workcell, scenario: str, seed: int) -> None:
         method, model = choose(cell, None, None)
         self.cell, self.now = cell, EPOCH
-        self.simulator = Simulator(cell, scenario_named(scenario), seed=seed)
+        self.simulator = TroubledCell(cell, scenario_named(scenario), seed=seed)
         self.session, self.arbiter = JournalledSession(cell, method.name), Arbiter(cell, method)
         self.agents = [Agent(model, index) for index in range(model.agents)] if model else []
         self.feed = CameraFeed(cell, FrameTree())
         self.renderer = Renderer(cell, seed) if self.feed.streams else None
-        self.state, self.started, self.velocity = State.READY, 0.0, np.zeros(2)
-        self.outlook = Outlook()
-        self.reported = State.IDLE, self.now
+        self.supervisor, self.status = Supervisor(cell), msg.Status()
         self.periods = self.periods_done = 0
         cameras = [topic for side in self.feed.streams for topic in side]
         written = [bag_format.RECORDING, *bag_format.recorded_topics(0), *cameras]
@@ -79,29 +78,25 @@ class SimulatedJob:
         self._write(bag_format.RECORDING, notes)
 
     def run_period(self) -> None:
-        steps = max(round(self.cell.control.period / POSE_INTERVAL), 1)
+        steps = max(round(self.cell.control.period / TICK), 1)
         for _ in range(steps):
             self._move(self.cell.control.period / steps)
+            self._send_pose()
         self._look()
         self._decide()
         self.writer.flush()
 
     def _move(self, duration: float) -> None:
-        spraying, header = self.state is State.SPRAYING, messages.to_header(self.now)
-        if self.state is not self.reported[0] or self.now - self.reported[1] > STATUS_INTERVAL:
-            self.reported, started = (self.state, self.now), messages.to_time(self.started)
-            status = msg.Status(
-                header=header, state=self.state, started=started, valve_open=spraying, arm_speed=1.0
-            )
-            if self.state is State.DONE:
-                status.verdict, status.reason = str(self.outlook.verdict), self.outlook.finding
+        command = self.supervisor.command(self.now)
+        if status := next_status(self.status, self.now, self.supervisor, command):
+            self.status = status
             self._write(topics.STATUS, status)
-            self.session.hear_status(self.now, self.state, self.started, spraying)
-        twist = messages.to_twist(np.append(self.velocity, 0.0), np.zeros(3))
-        self._write(topics.TWIST, TwistStamped(header=header, twist=twist))
-        self._write(topics.VALVE, Bool(data=spraying))
-        self._send_pose()
-        self.simulator.move(torch.tensor(self.velocity[None]), duration, spraying)
+            tell_status(self.session, status)
+        twist = messages.to_twist(command.velocity, command.turn)
+        self._write(topics.TWIST, TwistStamped(header=messages.to_header(self.now), twist=twist))
+        self._write(topics.VALVE, Bool(data=command.valve_open))
+        self._write(topics.FLOW_COMMAND, Float64(data=command.flow))
+        self.simulator.drive(command.velocity[:2], duration, command.valve_open, command.flow)
         self.now += duration
 
     def _send_pose(self) -> None:
@@ -110,19 +105,21 @@ class SimulatedJob:
         (point.x, point.y), point.z = xy.tolist(), self.cell.nozzle.standoff
         attitude.x, attitude.w = 1.0, 0.0  # facing the surface
         self._write(topics.POSE, pose)
-        self.session.hear_pose(self.now, self.now, np.append(xy, point.z))
+        for listener in (self.session, self.supervisor):
+            listener.hear_pose(self.now, self.now, np.append(xy, point.z))
 
     def _look(self) -> None:
         simulator, header = self.simulator, messages.to_header(self.now)
-        dusty, surface = self.state is State.SPRAYING, simulator.surface[0].numpy()
-        heights = (simulator.look() if dusty else simulator.scan())[0].numpy()
+        dusty, surface = simulator.dusty, simulator.surface[0].numpy()
+        heights = simulator.frame()
         if self.renderer:
             dust = Dust(np.isnan(heights), simulator.plume[0].numpy()) if dusty else None
             heights = self._photograph(self.renderer, surface, dust)
         image = images.to_image(heights, "32FC1", header)
         self._write(topics.HEIGHTMAP, image)
         self.session.hear_frame(self.now, self.now, images.read_heightmap(image, self.cell))
-        if dusty and math.isfinite(flow := float(simulator.metered_flow())):
+        self.supervisor.camera.feed(self.now, self.now)
+        if math.isfinite(flow := simulator.meter()):
             self._write(topics.FLOW, Float64(data=flow))
             self.session.hear_flow(self.now, flow)
         truth = msg.Truth(
@@ -148,10 +145,10 @@ class SimulatedJob:
         return heights
 
     def _decide(self) -> None:
-        self.now += 1e-3  # a belief comes after its frame
+        self._move(INSTANT)
         self.session.prepare(self.now)
         belief, outlook = self.session.update(self.now)
-        header, self.outlook = messages.to_header(self.now), outlook
+        header = messages.to_header(self.now)
         self._write(bag_format.INTAKE, self.session.intake(header))
         self.periods += 1
         if belief is None:
@@ -167,20 +164,12 @@ class SimulatedJob:
         )
         self._write(topics.DECISION, message)
         self.session.hear_decision(self.now, message.advance, message.velocity)
-
-        to_entry = outlook.entry - self._xy
-        if self.state is State.READY and self.periods >= SCAN_PERIODS:
-            self.state, self.started = State.APPROACHING, self.now
-        elif self.state is not State.READY and outlook.done:
-            self.state = State.DONE if outlook.verdict else State.INSPECTING
-            self.velocity = shorten(to_entry, self.cell.nozzle.max_speed / 2) * outlook.blind
-            self.periods_done += self.state is State.DONE
-        elif self.state is State.APPROACHING and math.hypot(*to_entry) > self.cell.spray.sigma / 5:
-            speed = to_entry / (2 * self.cell.control.period)
-            self.velocity = shorten(speed, self.cell.nozzle.max_speed / 2)
-        elif self.state is not State.READY:
-            self.state, self.velocity = State.SPRAYING, message.velocity
-        self.now += 1e-3
+        self._move(INSTANT)
+        job = self.supervisor
+        job.hear_decision(self.now, self.now - INSTANT, message.velocity, outlook)
+        if job.state is State.READY and self.periods >= SCAN_PERIODS:
+            job.start(self.now)
+        self.periods_done += job.state in (State.DONE, State.FAULT)
 
     @property
     def _xy(self) -> NDArray:

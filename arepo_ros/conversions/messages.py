@@ -121,7 +121,3 @@ def read_outlook(outlook: msg.Outlook) -> Outlook:
         entry=(x, y),
         **{name: getattr(outlook, name) for name in plain},
     )
-
-
-def describe_status(status: msg.Status) -> str:
-    return ": ".join(filter(None, (status.state, status.stage, status.verdict, status.reason)))

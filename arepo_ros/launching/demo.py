@@ -9,7 +9,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
 from arepo_ros import topics
-from arepo_ros.conversions.messages import describe_status
+from arepo_ros.conversions.status import describe_status
 from arepo_ros.launching.graph import Graph
 from arepo_ros.launching.launcher import Launcher
 from arepo_ros.launching.process import POLL_INTERVAL, StopRequest, ros_context

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from arepo_core.errors import InputError
@@ -31,6 +31,7 @@ class NodeSpec:
     parameters: Mapping[str, Setting]
     restart: bool = True  # if it ends; the job still waits for `start` after a fault
     essential: bool = True  # without it, the graph is of no use
+    remaps: Mapping[str, str] = field(default_factory=dict)  # from a topic to its replacement
 
     @property
     def max_restarts(self) -> int:

@@ -58,6 +58,7 @@ def _action(node: NodeSpec, namespace: str, rules: RestartRules) -> Action:
         name=node.name,
         namespace=namespace,
         parameters=[dict(node.parameters)],
+        remappings=list(node.remaps.items()),
         additional_env=node_environment(),
         output="screen",
         respawn=True,

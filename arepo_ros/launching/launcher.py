@@ -18,7 +18,9 @@ STANDARD_ERROR = 2
 def command_line(graph: Graph, node: NodeSpec, log_level: str) -> list[str]:
     # -P: a file in the user's folder must not stand in for one of our imports.
     python = [sys.executable, "-P", "-m", "arepo_ros", node.executable]
-    return python + ros_arguments(node.name, graph.namespace, node.parameters, log_level)
+    return python + ros_arguments(
+        node.name, graph.namespace, node.parameters, node.remaps, log_level
+    )
 
 
 class Launcher:

@@ -13,7 +13,7 @@ from typing import Self
 from arepo_core.errors import InputError
 from arepo_ros.network import announce, check_sockets, local_network
 
-Setting = str | int | bool  # the value of a node's parameter
+Setting = str | int | float | bool  # the value of a node's parameter
 
 # Ctrl-Z is among them because a suspended controller would leave the valve as it was.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
@@ -37,9 +37,15 @@ def node_environment() -> dict[str, str]:
 
 
 def ros_arguments(
-    name: str, namespace: str, parameters: Mapping[str, Setting], log_level: str
+    name: str,
+    namespace: str,
+    parameters: Mapping[str, Setting],
+    remaps: Mapping[str, str],
+    log_level: str,
 ) -> list[str]:
     arguments = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={namespace}"]
+    for topic, other in remaps.items():
+        arguments += ["-r", f"{topic}:={other}"]
     for key, value in parameters.items():
         # ROS reads the value as YAML; quoted, text stays text.
         arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]

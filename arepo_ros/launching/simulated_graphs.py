@@ -10,14 +10,18 @@ from arepo_core.methods import method_named
 from arepo_core.planning.raster import check_sprayable
 from arepo_core.policy.model import choose
 from arepo_core.workcell import Workcell
-from arepo_ros.launching.graph import Graph, absolute, control_nodes, node_spec
-from arepo_ros.network import SIM_NAMESPACE
+from arepo_ros.launching.graph import Graph, NodeSpec, absolute, control_nodes, node_spec
+from arepo_ros.network import SIM_CLOCK, SIM_NAMESPACE
 from arepo_sim.mishap import Mishap
 from arepo_sim.substrates import describe_scaling
 
 SOURCES = ("internal", "topics")  # of the trainer's experience
 SIMULATORS = ("builtin", "external")  # that answer those topics
 MAX_JOBS = 4096  # per agent
+MIN_SPEED = 0.25  # times real time; a slower clock would seem to stand between two of its steps
+MAX_SPEED = 8.0  # the recorder's queues then still hold a second
+# The others only pass stamps on or keep real time, and hearing the clock would slow the demo.
+TIMED = ("nozzle_controller", "estimator", "arbiter")
 
 
 def demo_graph(
@@ -26,14 +30,18 @@ def demo_graph(
     seed: int = 0,
     substrate: Path | None = None,
     mishap: str = "",
+    speed: float = MAX_SPEED,
 ) -> Graph:
-    """The real graph's nodes, with a simulated cell that starts one job on the wall clock.
+    """The real graph's nodes, with a simulated cell that starts one job.
 
-    No two demos share a namespace. A `mishap` acts on the heightmaps, so it renders no images.
+    Its clock runs at up to `speed` times real time. No two demos share a namespace or a clock.
+    A `mishap` acts on the heightmaps, so it renders no images.
     """
     cell = Workcell.load(workcell)
     method, _ = choose(cell, model, None)
     check_seed(seed)
+    if not MIN_SPEED <= speed <= MAX_SPEED:
+        raise InputError(f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {speed:g}")
     if scan := absolute(substrate):
         print(f"arepo: {describe_scaling(scan, cell)}", file=sys.stderr)
     if mishap:
@@ -43,11 +51,16 @@ def demo_graph(
     nodes = control_nodes(shared, method, model)
     if rendered:
         nodes += [node_spec("perception", shared), node_spec("sim_camera", shared, seed=seed)]
-    sim = node_spec(
-        "sim", shared, seed=seed, substrate=scan, heightmaps=not rendered, mishap=mishap
-    )
-    nodes.append(replace(sim, restart=False))  # its panel would be lost
-    return Graph(f"{SIM_NAMESPACE}_{os.getpid()}", tuple(nodes))
+    own = {"substrate": scan, "heightmaps": not rendered, "mishap": mishap, "speed": float(speed)}
+    sim = replace(node_spec("sim", shared | own, seed=seed), restart=False)  # it has the panel
+    return Graph(f"{SIM_NAMESPACE}_{os.getpid()}", (*map(_on_sim_clock, nodes), sim))
+
+
+def _on_sim_clock(node: NodeSpec) -> NodeSpec:
+    if node.executable not in TIMED:
+        return node
+    parameters = {**node.parameters, "use_sim_time": True}
+    return replace(node, parameters=parameters, remaps={"/clock": SIM_CLOCK})
 
 
 def training_graph(

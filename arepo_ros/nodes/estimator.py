@@ -3,8 +3,9 @@
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
-from arepo.msg import Belief, Decision, Status, SurfaceEstimate
+from arepo.msg import Belief, Decision, SurfaceEstimate
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image
 from std_msgs.msg import Float64
@@ -12,7 +13,7 @@ from std_msgs.msg import Float64
 from arepo_core.errors import InputError
 from arepo_core.job.cadence import Cadence
 from arepo_core.job.layer_store import LayerStore
-from arepo_core.job.states import Outlook, State
+from arepo_core.job.states import Outlook
 from arepo_core.job.unfinished import UnfinishedLayer
 from arepo_core.storage.user_files import user_path
 from arepo_core.workcell import Workcell
@@ -23,6 +24,7 @@ from arepo_ros.cell_node import CellNode, Health, Level
 from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import read_heightmap
+from arepo_ros.conversions.status import tell_status
 
 SAVE_INTERVAL = 0.5  # s between looks at whether the unfinished layer needs saving
 
@@ -52,7 +54,7 @@ class EstimatorNode(CellNode):
         self.listen_to_camera(topics.HEIGHTMAP, self.on_heightmap)
         self.listen_to_sensor(topics.POSE, self.on_pose)
         self.listen_to_sensor(topics.FLOW, self.on_flow)
-        self.listen(topics.STATUS, self.on_status)
+        self.listen(topics.STATUS, partial(tell_status, self.session))
         self.listen(topics.DECISION, self.on_decision)
         self.cadence = Cadence(self.cell.control.period)
         self.timer = self.every(self.cell.control.period, self.update)
@@ -82,18 +84,6 @@ class EstimatorNode(CellNode):
 
     def on_flow(self, flow: Float64) -> None:
         self.session.hear_flow(self.now(), flow.data)
-
-    def on_status(self, status: Status) -> None:
-        stamp, started = messages.read_time(status.header.stamp), messages.read_time(status.started)
-        self.session.hear_status(
-            stamp,
-            State(status.state),
-            started,
-            status.valve_open,
-            status.arm_speed,
-            status.cancelled,
-            status.flow_command,
-        )
 
     def on_decision(self, decision: Decision) -> None:
         if not decision.outlook.problem:

@@ -16,6 +16,7 @@ from arepo_ros import topics
 from arepo_ros.cell_node import CellNode
 from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
+from arepo_ros.conversions.status import describe_status
 from arepo_ros.conversions.viz import Scene
 
 DRAW_INTERVAL = 0.25  # s; the estimate changes only once a period, which is usually this
@@ -83,7 +84,7 @@ class MonitorNode(CellNode):
         if not any(publisher.get_subscription_count() for publisher in self.out.values()):
             return
         header, scene, status = messages.to_header(self.now()), self.scene, self.status
-        state = f"{status.progress:.0%} {messages.describe_status(status)}"
+        state = f"{status.progress:.0%} {describe_status(status)}"
         self.out[topics.VIZ_MARKERS].publish(
             scene.markers(header, state, self.weights, self.nozzle)
         )

@@ -24,8 +24,8 @@ from arepo_ros.connections.arm_link import ArmLink
 from arepo_ros.connections.poses import PoseReader
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import read_heightmap
+from arepo_ros.conversions.status import describe_status, next_status
 
-STATUS_INTERVAL = 0.1  # s between repeats of the status; a change goes out at once
 LEVELS = {State.FAULT: Level.ERROR, State.IDLE: Level.WARN}
 FAIR_GAIN = (0.75, 1.25)  # of measured over commanded speed; beyond it, the user is told
 
@@ -62,7 +62,14 @@ class NozzleControllerNode(CellNode):
         self.get_logger().info(
             "dry run" if self.supervisor.dry_run else "nothing moves before start"
         )
-        self.every(TICK, self.send, steady=True)
+        self.timer = self.every(TICK, self.send, steady=True)
+        if self.get_parameter("use_sim_time").value:
+            self.every(TICK, self.keep_up)
+
+    def keep_up(self) -> None:
+        """A simulated arm needs a command every TICK of its own time, which may pass faster."""
+        self.timer.reset()
+        self.send()
 
     def on_pose(self, message: PoseStamped) -> None:
         now = self.now()
@@ -149,30 +156,14 @@ class NozzleControllerNode(CellNode):
         self.report(now, command)
 
     def report(self, now: float, command: ArmCommand) -> None:
-        job, last = self.supervisor, self.status
-        reason = job.reason or (job.outlook.notice if job.active else "")
-        age = abs(now - messages.read_time(last.header.stamp))
-        said = last.state, last.reason, last.valve_open, last.flow_command, last.cancelled
-        news = (job.state, reason, command.valve_open, command.flow, job.cancelled) != said
-        if not news and age < STATUS_INTERVAL:
+        last = self.status
+        if not (status := next_status(last, now, self.supervisor, command)):
             return
-        self.status = Status(
-            header=messages.to_header(now),
-            state=job.state.value,
-            reason=reason,
-            started=messages.to_time(job.started),
-            progress=job.outlook.progress,
-            valve_open=command.valve_open,
-            verdict=str(job.verdict),
-            cancelled=job.cancelled,
-            arm_speed=job.arm.speed,
-            flow_command=command.flow,
-            stage=job.outlook.stage if job.active else "",
-        )
-        self.own_stamps.append(self.status.header.stamp)
-        self.status_out.publish(self.status)
-        if (job.state, job.verdict, self.status.stage) != (last.state, last.verdict, last.stage):
-            self.get_logger().info(messages.describe_status(self.status))
+        self.status = status
+        self.own_stamps.append(status.header.stamp)
+        self.status_out.publish(status)
+        if (status.state, status.verdict, status.stage) != (last.state, last.verdict, last.stage):
+            self.get_logger().info(describe_status(status))
 
     def health(self) -> Health:
         job, max_speed = self.supervisor, self.cell.nozzle.max_speed

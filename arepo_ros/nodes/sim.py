@@ -1,7 +1,10 @@
 """Stands in for the arm, the valve, the pump, the material, the dust and the operator."""
 
 import math
+import time
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +12,7 @@ from arepo.msg import Status, Truth
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from rclpy.client import Client
 from rclpy.task import Future
+from rosgraph_msgs.msg import Clock
 from std_msgs.msg import Bool, Float64
 from std_srvs.srv import Trigger
 
@@ -16,6 +20,7 @@ from arepo_core.errors import InputError
 from arepo_core.safety.limits import TICK
 from arepo_ros import topics
 from arepo_ros.cell_node import CellNode
+from arepo_ros.connections.pace import Pace
 from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import to_image
 from arepo_ros.network import REAL_NAMESPACE
@@ -25,7 +30,7 @@ from arepo_sim.substrates import load_scan
 from arepo_sim.troubled_cell import TroubledCell
 
 COMMAND_TIMEOUT = 0.3  # s of silence after which the arm and the pump stop and the valve shuts
-CLEAR = 0.01  # share of the dust that no longer shows
+EPOCH = 1000.0  # s at which its own clock begins; zero would mean that there is no time yet
 OPERATOR_INTERVAL = 0.5  # s between presses of `start`, until one is accepted
 SCAN_FRAMES = 10  # that the camera gets of a new panel before its job is started
 
@@ -44,8 +49,10 @@ class SimNode(CellNode):
             mishap=Mishap.parse(mishap) if mishap else None,
         )
         self.velocity, self.valve_open, self.flow = (0.0, 0.0), False, 0.0
-        self.commanded_at = -math.inf
-        self.moved_at = self.now()
+        self.commanded_at = self.command_stamp = -math.inf
+        speed = self.setting("speed", 0.0)  # of a clock of its own; 0 for the wall clock
+        self.pace = Pace(self.cell.control.period, speed, EPOCH) if speed else None
+        self.moved_at = self.exposed_at = self.now()
         self.status = Status()
         self.scan_frames = 0
 
@@ -58,23 +65,59 @@ class SimNode(CellNode):
         self.listen(topics.VALVE, self.on_valve)
         self.listen(topics.FLOW_COMMAND, self.on_flow_command)
         self.listen(topics.STATUS, self.on_status)
-        self.create_timer(TICK, self.tick)
-        self.create_timer(self.cell.control.period, self.expose)
+        if self.pace:
+            self.lead_clock()
+        else:
+            self.create_timer(TICK, self.tick)
+            self.create_timer(self.cell.control.period, self.expose)
 
         self.repeat = self.setting("repeat", False)
         self.start: Client = self.create_client(Trigger, "start")
         self.request: Future | None = None
         self.create_timer(OPERATOR_INTERVAL, self.operate)
 
+    def now(self) -> float:
+        return self.pace.now if self.pace else super().now()
+
+    def lead_clock(self) -> None:
+        """Keep the graph's time, and hear how far each part of the graph has got."""
+
+        def hear(part: str, message: Any) -> None:
+            setattr(self.pace, part, messages.read_time(message.header.stamp))
+            self.keep_time()
+
+        self.clock_out = self.advertise(topics.CLOCK)
+        self.listen(topics.HEIGHTMAP, partial(hear, "mapped"))
+        self.listen(topics.BELIEF, partial(hear, "believed"))
+        self.listen(topics.DECISION, partial(hear, "decided"))
+        self.timer = self.every(TICK, self.keep_time, steady=True)
+
+    def keep_time(self) -> None:
+        pace = self.pace
+        assert pace
+        if not pace.due_in(steady := time.monotonic()):
+            # The pose follows the command of its time, as no real one could come before that.
+            self.tick()
+            if pace.now > self.exposed_at + self.cell.control.period - pace.step / 2:
+                self.expose()
+            pace.advance(steady)
+            self.advance()
+            self.clock_out.publish(Clock(clock=messages.to_time(pace.now)))
+        self.timer.timer_period_ns = math.ceil(1e9 * pace.due_in(time.monotonic()))
+        self.timer.reset()
+
     def on_twist(self, twist: TwistStamped) -> None:
         self.velocity = twist.twist.linear.x, twist.twist.linear.y
-        self.commanded_at = self.now()
+        self.commanded_at, self.command_stamp = self.now(), messages.read_time(twist.header.stamp)
 
     def on_valve(self, valve: Bool) -> None:
         self.valve_open = valve.data
 
     def on_flow_command(self, flow: Float64) -> None:
         self.flow = flow.data
+        if self.pace:  # it is the last part of a command
+            self.pace.commanded = self.command_stamp
+            self.keep_time()
 
     def on_status(self, status: Status) -> None:
         self.status = status
@@ -82,6 +125,8 @@ class SimNode(CellNode):
     def advance(self) -> float:
         """Bring the simulation up to the present, and return that time."""
         now = self.now()
+        if now == self.moved_at:
+            return now
         duration = float(np.clip(now - self.moved_at, 1e-6, self.cell.control.period))
         commanded = now - self.commanded_at < COMMAND_TIMEOUT
         velocity = np.array(self.velocity) * commanded
@@ -101,7 +146,8 @@ class SimNode(CellNode):
 
     def expose(self) -> None:
         now, simulator = self.advance(), self.simulator
-        dusty, observed = simulator.dust > CLEAR, simulator.frame()
+        self.exposed_at = now
+        dusty, observed = simulator.dusty, simulator.frame()
         header = messages.to_header(now)
         if self.heightmap_out:
             self.heightmap_out.publish(to_image(observed, "32FC1", header))
