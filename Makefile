@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 PIP_INSTALL := $(BIN)/pip install -qq --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 # These run in real time, so they get the machine to themselves.
-LIVE_TESTS := $(sort $(wildcard test/test_ros_*.py test/test_*_live.py))
+LIVE_TESTS := $(sort $(wildcard test/test_*_live.py))
 
 # The ROS wheels mark a Python whose library path is set; .venv's must set its own.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE

@@ -39,7 +39,7 @@ def demo(
     from arepo_report.figures import FIGURES
     from arepo_report.folder import begin_report
     from arepo_report.page import write_report
-    from arepo_report.words import cautions, figure, waste_note
+    from arepo_report.words import cautions, figure, litres, waste_note
     from arepo_ros.bags.graphs import with_recorder
     from arepo_ros.bags.review import review_bag
     from arepo_ros.launching.demo import run_demo
@@ -73,6 +73,7 @@ def demo(
         return
     for key, (name, unit) in FIGURES.items():
         print(f"{name:<22}{figure(result[key]):>7} {unit}")
+    print(f"{'Concrete':<22}{litres(result['volume_m3']):>7} L")
     for fault in dict.fromkeys(result["faults"]):
         if fault != result["reason"]:  # the one that ended the job is told below
             print(f"Fault: {fault}")

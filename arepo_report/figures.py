@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from arepo_core.job.inspection import Verdict, judge
-from arepo_core.spray.metrics import goal_surface, job_metrics
+from arepo_core.job.inspection import Verdict, counted_substrate, judge
+from arepo_core.spray.metrics import goal_surface, job_metrics, limits
 from arepo_core.workcell import Workcell
 from arepo_report.record import JobRecord, Timeline
+from arepo_report.stages import stages
 from arepo_report.verdict import conclude
 
 FORMAT = 2
@@ -25,7 +26,7 @@ FIGURES = {
     "min_height_mm": ("Least height", "mm"),
     "in_tolerance_percent": ("Within tolerance", "%"),
     "waste_percent": ("Waste", "%"),
-    "duration_s": ("Spraying time", "s"),
+    "duration_s": ("Time, looks included", "s"),
     "decision_ms": ("Decision time, median", "ms"),
 }
 BASES = {"truth": "the simulated truth", "scan": "the final scan", "estimate": "the estimate"}
@@ -43,18 +44,29 @@ class Layer:
     heights: NDArray
     substrate: NDArray
     error: NDArray  # from the goal
+    beyond: dict[str, NDArray]  # by how much each cell is too "thin", and too "thick"
+
+    @classmethod
+    def of(cls, cell: Workcell, heights: NDArray, substrate: NDArray) -> Self:
+        counted = counted_substrate(cell, substrate)
+        inside, (lowest, highest) = (
+            np.where(cell.surface.mask, heights, np.nan),
+            limits(cell, counted),
+        )
+        beyond = {"thin": lowest - inside, "thick": inside - highest}
+        return cls(heights, substrate, inside - goal_surface(cell, counted), beyond)
 
 
 def layers(job: JobRecord) -> dict[str, Layer]:
     """By each basis that the job has, the most trustworthy first."""
-    surface, scan = job.cell.surface, job.inspection
+    scan = job.inspection
     found = {"truth": (job.truth.surface, job.truth.substrate)} if job.truth else {}
     found["scan"] = scan.heights, scan.substrate
     # With no look at the substrate, the estimator took a part of the layer for it.
     unknown = np.isnan(scan.substrate).all()
     found["estimate"] = job.snapshots[-1].estimate, scan.substrate if unknown else job.substrate
     return {
-        basis: Layer(after, before, np.where(surface.mask, after - _goal(job.cell, before), np.nan))
+        basis: Layer.of(job.cell, after, before)
         for basis, (after, before) in found.items()
         if np.isfinite(after).any() or basis == "estimate"
     }
@@ -72,10 +84,10 @@ def assess(job: JobRecord) -> dict[str, Any]:
     """Everything that the report says in figures and words, fit for JSON."""
     found, mask = layers(job), job.cell.surface.mask
     by_basis = {
-        basis: _figures(job.cell, layer) | {"waste_percent": _waste(job, basis, layer)}
+        basis: _figures(job.cell, layer) | _usage(job, basis, layer)
         for basis, layer in found.items()
     }
-    basis, (verdict, reason) = next(iter(found)), conclude(job)
+    (basis, best), (verdict, reason) = next(iter(found.items())), conclude(job)
     truth = job.truth and judge(job.cell, job.truth.surface, job.truth.substrate)
     latency = job.timeline.latency
     return by_basis[basis] | {
@@ -94,19 +106,14 @@ def assess(job: JobRecord) -> dict[str, Any]:
         "metered": job.metered,
         "waste_evidence": job.usage.evidence,
         "waste_reason": job.usage.reason,
-        "spots": [spot for sign in (-1, 1) for spot in _spots(job.cell, basis, found[basis], sign)],
+        "spots": [it for kind in best.beyond for it in _spots(job.cell, basis, best, kind)],
+        "stages": stages(job.settings),
+        "continues_layer": job.continues,
         "notices": list(job.account.notices),
         "faults": [reason for _, reason in job.faults],
         "fault_times_s": [time for time, _ in job.faults],
         "decisions": _differences(job.timeline),
     }
-
-
-def _goal(cell: Workcell, substrate: NDArray) -> NDArray:
-    """A level does not depend on the substrate, even where that is unknown."""
-    return goal_surface(
-        cell, substrate if cell.surface.mode == "layer" else np.zeros_like(substrate)
-    )
 
 
 def _figures(cell: Workcell, layer: Layer) -> dict[str, float | None]:
@@ -124,29 +131,29 @@ def _figures(cell: Workcell, layer: Layer) -> dict[str, float | None]:
     return figures
 
 
-def _waste(job: JobRecord, basis: str, layer: Layer) -> float | None:
-    """None unless the volume is known, and can have made this layer."""
+def _usage(job: JobRecord, basis: str, layer: Layer) -> dict[str, float | None]:
+    """The waste is None unless the volume is known, and can have made this layer."""
     volume = job.truth.sprayed if basis == "truth" and job.truth else job.usage.volume
     if volume is None:
-        return None
+        return {"waste_percent": None, "volume_m3": None}
     heights = np.where(np.isnan(layer.heights), job.snapshots[-1].estimate, layer.heights)
     substrate = np.where(np.isnan(layer.substrate), job.substrate, layer.substrate)
     waste = job_metrics(job.cell, heights, volume, substrate)["waste_percent"]
-    return max(waste, 0.0) if waste > -WASTE_NOISE else None
+    return {"waste_percent": max(waste, 0.0) if waste > -WASTE_NOISE else None, "volume_m3": volume}
 
 
-def _spots(cell: Workcell, basis: str, layer: Layer, sign: int) -> list[dict[str, Any]]:
-    """The worst connected patches beyond the tolerance; if there is none, the nearest cell."""
+def _spots(cell: Workcell, basis: str, layer: Layer, kind: str) -> list[dict[str, Any]]:
+    """The worst connected patches beyond their limit; if there is none, the nearest cell."""
     surface = cell.surface
-    excess = np.nan_to_num(sign * layer.error, nan=-np.inf)
-    _, patches = cv2.connectedComponents((excess > surface.tolerance).astype(np.uint8))
+    excess = np.nan_to_num(layer.beyond[kind], nan=-np.inf)
+    _, patches = cv2.connectedComponents((excess > 0).astype(np.uint8))
     spots: list[dict[str, Any]] = []
-    while len(spots) < MAX_SPOTS and excess.max() > (surface.tolerance if spots else -np.inf):
+    while len(spots) < MAX_SPOTS and excess.max() > (0.0 if spots else -np.inf):
         at = row, column = np.unravel_index(excess.argmax(), excess.shape)
         patch = (patches == patches[at]) & (patches > 0)
         thickness = 1e3 * float(layer.heights[at] - layer.substrate[at])
         values = (
-            "thin" if sign < 0 else "thick",
+            kind,
             round(float(surface.x[column]), 6),
             round(float(surface.y[row]), 6),
             None if math.isnan(thickness) else thickness,

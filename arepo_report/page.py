@@ -13,7 +13,7 @@ from arepo_core.storage.writing import replace_file
 from arepo_report import charts, exports, words
 from arepo_report.figures import BASES, FIGURES, SPOT_KEYS, as_built
 from arepo_report.folder import PAGE
-from arepo_report.pictures import choose_moments, draw_as_built, draw_frames
+from arepo_report.pictures import choose_moments, draw_as_built, draw_frames, draw_thickness
 from arepo_report.record import JobRecord
 
 FRAMES = 48  # each is embedded in the page, which should stay small enough to mail
@@ -44,6 +44,8 @@ def write_report(
         cell=job.cell,
         settings=settings,
         as_built=_data_url(draw_as_built(job, result["spots"], basis)),
+        thickness=job.cell.surface.min_thickness and _data_url(draw_thickness(job, basis)),
+        valve_band=charts.valve_band(job),
         charts=charts.charts(job),
         chart_size=(charts.WIDTH, charts.HEIGHT),
         span=charts.time_span(job),
@@ -52,6 +54,7 @@ def write_report(
                 "picture": _data_url(frame),
                 "shown": duration,
                 "time": moment.time,
+                "stage": moment.stage,
                 "flow": 1e3 * moment.flow,
                 "weights": job.timeline.weights_at(moment.time).tolist(),
             }

@@ -1,11 +1,11 @@
 """A job drawn as the frames of an animation, and its finished surface."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -17,9 +17,11 @@ from arepo_report.figures import as_built, goal
 from arepo_report.record import JobRecord, Snapshot
 
 DPI = 96
-WIDTH, LABELS = 10.0, 1.3  # inches: across a frame, and above and below its maps together
+WIDTH, LABELS = 10.0, 1.45  # inches: across a frame, and above and below its maps together
 DUST = "#d4d4d4"
 NOZZLE = "#ff5a1f"
+TRAVEL = "#00963c"  # no colour of the errors' scale is near it
+FAILING = {"thin": ("#000050", "dark blue"), "thick": ("#500000", "dark red")}
 UNSEEN = "#555555"  # the middle of the scale of errors is as light as DUST
 MEASURES = {"level": "height", "layer": "thickness"}  # what each mode's target is
 SOURCES = {"truth": "true", "scan": "scanned", "estimate": "estimated"}
@@ -33,7 +35,7 @@ class Painter:
         surface = job.cell.surface
         self.goal = goal(job)
         surfaces = ["Camera", "Estimate", "True surface"][: 3 if job.truth else 2]
-        titles = [*surfaces, "Estimate's uncertainty", "Error and path"]
+        titles = [*surfaces, "Estimate's uncertainty", "Error and path\n(green: valve shut)"]
         aspect = float(np.clip(surface.height / surface.width, 0.3, 2))
         size = WIDTH, LABELS + WIDTH / len(titles) * aspect
         self.figure = figure = Figure(
@@ -64,21 +66,26 @@ class Painter:
         for columns, label in (
             (axes[:-2], "height, mm (grey: hidden by dust or the arm)"),
             (axes[-2:-1], "standard deviation, mm"),
-            (axes[-1:], f"{'true' if job.truth else 'estimate'} minus target, mm"),
+            (axes[-1:], f"{'true' if job.truth else 'estimate'} minus goal, mm"),
         ):
             scale = columns[0].images[0]
             bar = figure.colorbar(scale, ax=columns, location="bottom", aspect=20 * len(columns))
             bar.set_label(label, fontsize=9)
             bar.ax.tick_params(labelsize=8)
-        self.path = axes[-1].plot([], [], color="black", linewidth=0.5, alpha=0.45)[0]
+        self.paths = {  # by whether the valve is open
+            True: axes[-1].plot([], [], color="black", linewidth=0.5, alpha=0.45)[0],
+            False: axes[-1].plot([], [], color=TRAVEL, linewidth=1.1, linestyle=(0, (3, 1.5)))[0],
+        }
+        self.openings = axes[-1].plot([], [], ".", color="black", markersize=4)[0]
         self.nozzles = [
             ax.plot([], [], "o", color=NOZZLE, markeredgecolor="white", clip_on=False)[0]
             for ax in axes
         ]
         self.caption = figure.suptitle(" ", fontsize=10)
 
-        self.changing = [*self.maps, self.path, *self.nozzles, self.caption]
-        for artist in (*self.maps, self.path, *self.nozzles):
+        self.changing = [*self.maps, *self.paths.values(), self.openings, *self.nozzles]
+        self.changing.append(self.caption)
+        for artist in self.changing[:-1]:
             artist.set_visible(False)
         self.canvas.draw()
         self.background = self.canvas.copy_from_bbox(figure.bbox)
@@ -92,8 +99,12 @@ class Painter:
         maps = moment.seen, *surfaces, moment.uncertainty, error
         for image, values in zip(self.maps, maps, strict=True):
             image.set_data(1e3 * values)
-        path = self.job.path[: moment.path_length]
-        self.path.set_data(*path.T)
+        path, opened = self.job.path[: moment.path_length], self.job.opened[: moment.path_length]
+        for is_open, line in self.paths.items():
+            legs = opened == is_open
+            ends = legs | np.append(legs[1:], False)[: len(legs)]
+            line.set_data(*np.where(ends[:, None], path, np.nan).T)
+        self.openings.set_data(*path[:-1][opened[1:] & ~opened[:-1]].T)
         for nozzle in self.nozzles:
             nozzle.set_data(*path[-1:].T)
         self.caption.set_text(self._describe(moment, error[mask]))
@@ -106,16 +117,17 @@ class Painter:
 
     def _describe(self, moment: Snapshot, error: NDArray) -> str:
         surface = self.job.cell.surface
-        target = surface.target_thickness
+        counted = self.goal - self.job.substrate if surface.mode == "layer" else self.goal
+        target = 1e3 * counted[surface.mask].mean()
         parts = [
-            f"{moment.time:.0f} s",
-            f"{MEASURES[surface.mode]} {1e3 * (target + error.mean()):.1f} of {1e3 * target:g} mm",
+            f"{moment.time:.0f} s" + f", {moment.stage}" * bool(moment.stage),
+            f"{MEASURES[surface.mode]} {target + 1e3 * error.mean():.1f} of {target:.4g} mm",
             f"roughness {1e3 * error.std():.1f} mm",
             f"{np.isnan(moment.seen).mean():.0%} hidden",
         ]
         if len(weights := self.job.timeline.weights_at(moment.time)):
             parts.append("agents' weights " + " ".join(f"{w:.2f}" for w in weights))
-        return "     ".join(parts)
+        return "    ".join(parts)
 
 
 def choose_moments(job: JobRecord, count: int) -> list[Snapshot]:
@@ -134,21 +146,15 @@ def draw_frames(job: JobRecord, moments: Sequence[Snapshot]) -> list[Image.Image
 
 
 def draw_as_built(job: JobRecord, spots: Sequence[Mapping[str, Any]], basis: str) -> Image.Image:
-    """The finished layer against its target, with `spots` numbered from 1."""
+    """The finished layer against its goal, with `spots` numbered from 1."""
     surface = job.cell.surface
-    target, tolerance = 1e3 * surface.target_thickness, 1e3 * surface.tolerance
-    aspect = float(np.clip(surface.height / surface.width, 0.4, 1.5))
-    figure = Figure((4.8, 0.6 + 3.4 * aspect), DPI, layout="compressed")
-    canvas, ax = FigureCanvasAgg(figure), figure.add_subplot(xlabel="x, m", ylabel="y, m")
-    error, extent = as_built(job).error, (0, surface.width, 0, surface.height)
-    show = partial(ax.imshow, origin="lower", extent=extent, interpolation="nearest")
-    show(surface.mask, ListedColormap(["white", UNSEEN]), vmin=0, vmax=1)
-    palette = matplotlib.colormaps["coolwarm"].with_extremes(under="navy", over="#5c0000")
-    image = show(target + 1e3 * error, palette, vmin=target - tolerance, vmax=target + tolerance)
-    figure.colorbar(image, label=f"{SOURCES[basis]} {MEASURES[surface.mode]}, mm", extend="both")
-    if np.isnan(error[surface.mask]).any():
-        ax.set_title("dark grey: not seen", fontsize=9)
-    label = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0.5}
+    tolerance, label = surface.tolerance, f"{SOURCES[basis]} {MEASURES[surface.mode]}"
+    middle = surface.target_thickness
+    if surface.min_thickness:  # the goal then differs from cell to cell, or from the target
+        middle, label = 0.0, f"{label} minus goal"
+    span = middle - tolerance, middle + tolerance
+    ax = _finished_map(job, middle + as_built(job).error, "coolwarm", span, label)
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0.5}
     for number, spot in enumerate(spots, 1):
         place = spot["x"], spot["y"]
         inwards = np.copysign(10, np.subtract((surface.width / 2, surface.height / 2), place))
@@ -160,8 +166,46 @@ def draw_as_built(job: JobRecord, spots: Sequence[Mapping[str, Any]], basis: str
             ha="center",
             va="center",
             fontsize=8,
-            bbox=label,
+            bbox=box,
             arrowprops={"arrowstyle": "-", "shrinkA": 0, "shrinkB": 0},
         )
+    return _picture(ax)
+
+
+def draw_thickness(job: JobRecord, basis: str) -> Image.Image:
+    """The finished layer's thickness, on a scale that begins at surface.min_thickness."""
+    surface, layer = job.cell.surface, as_built(job)
+    thickness = np.where(surface.mask, layer.heights - layer.substrate, np.nan)
+    least = surface.min_thickness or 0.0
+    span = least, np.nanmax(thickness, initial=least + surface.tolerance)
+    return _picture(_finished_map(job, thickness, "YlGn", span, f"{SOURCES[basis]} thickness"))
+
+
+def _finished_map(
+    job: JobRecord, values: NDArray, palette: str, span: tuple[float, float], label: str
+) -> Axes:
+    """`values` [rows, columns] and their `span` are in m. Cells that fail stand out."""
+    surface = job.cell.surface
+    aspect = float(np.clip(surface.height / surface.width, 0.4, 1.5))
+    figure = Figure((4.8, 0.8 + 3.4 * aspect), DPI, layout="compressed")
+    ax = figure.add_subplot(xlabel="x, m", ylabel="y, m")
+    place: dict[str, Any] = {"origin": "lower", "interpolation": "nearest"}
+    place["extent"] = 0, surface.width, 0, surface.height
+    ax.imshow(surface.mask, ListedColormap(["white", UNSEEN]), vmin=0, vmax=1, **place)
+    image = ax.imshow(1e3 * values, palette, vmin=1e3 * span[0], vmax=1e3 * span[1], **place)
+    figure.colorbar(image, label=f"{label}, mm")
+    keys = ["dark grey: not seen"] if np.isnan(values[surface.mask]).any() else []
+    for kind, excess in as_built(job).beyond.items():
+        if (fails := excess > 0).any():
+            colour, name = FAILING[kind]
+            ax.imshow(np.where(fails, 1.0, np.nan), ListedColormap([colour]), **place)
+            keys.append(f"{name}: too {kind}")
+    ax.set_title("; ".join(keys), fontsize=8)
+    return ax
+
+
+def _picture(ax: Axes) -> Image.Image:
+    assert isinstance(ax.figure, Figure)
+    canvas = FigureCanvasAgg(ax.figure)
     canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -28,7 +29,17 @@ class Snapshot:
     uncertainty: NDArray
     truth: NDArray | None
     flow: float  # m^3/s that is landing
-    path_length: int  # how many points of the job's path have been sprayed
+    path_length: int  # how many points of the job's path lie behind the nozzle
+    stage: str
+
+
+class Setting(NamedTuple):
+    """What the valve and the pump were told from `time` on, and in which stage."""
+
+    time: float
+    valve_open: bool
+    flow: float  # m^3/s
+    stage: str  # empty while no job runs
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Timeline:
     time: NDArray  # [decisions]
     position: NDArray  # [decisions, 2] m
     flow: NDArray  # [decisions] m^3/s that is landing, as estimated
+    pump: NDArray  # [decisions] share of spray.flow at which the pump ran
     difference: NDArray  # [decisions] m/s from the recorded decision; NaN where there is none
     latency: NDArray  # [decisions] s
     weights: NDArray  # [decisions, agents]
@@ -80,12 +92,15 @@ class JobRecord:
     cell: Workcell
     snapshots: Sequence[Snapshot]  # the last is the finished surface
     timeline: Timeline
-    path: NDArray  # [points, 2] m, with a row of NaN wherever the valve shut
+    settings: Sequence[Setting]  # at each change; the last is the job's end
+    path: NDArray  # [points, 2] m
+    opened: NDArray  # [points] whether the valve was open on the way to each
     substrate: NDArray  # as the estimator took it, with its gaps filled
     inspection: Inspection  # of the frames since the last material landed
     truth: TrueSurface | None
     duration: float  # s from the valve's first opening to its last shutting
     usage: Usage
+    continues: bool  # a layer that an earlier job left
     hidden: float  # share of the cells that a frame did not show while spraying
     hidden_afar: float  # the same among those farthest from the nozzle
     faults: Sequence[tuple[float, str]]

@@ -1,6 +1,6 @@
 """A job's one verdict: its controller's where that was recorded, and else that of its frames."""
 
-from arepo_core.job.inspection import SLACK, Judgement, Verdict
+from arepo_core.job.inspection import Judgement, Verdict
 from arepo_core.job.states import State
 from arepo_report.record import JobRecord
 
@@ -37,8 +37,7 @@ def _judge(job: JobRecord) -> Judgement:
         doubted = recorded.verdict is Verdict.UNVERIFIED and seen.verdict is Verdict.ACCEPTED
         return recorded if doubted else seen
     # Two means of slightly different frames must not quarrel over a cell at the limit.
-    beyond_doubt = job.inspection.judgement(2 * SLACK * job.cell.surface.tolerance)
-    if beyond_doubt.verdict is Verdict.REJECTED and recorded.verdict is not Verdict.REJECTED:
+    if job.inspection.beyond_slack and recorded.verdict is not Verdict.REJECTED:
         reason = f"the controller said {recorded.verdict}, but in the newest frames {seen.reason}"
         return Judgement(Verdict.REJECTED, reason)
     return recorded

@@ -1,6 +1,8 @@
 """How much material left the nozzle: by the flow meter, if what the camera saw bears it out."""
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,22 +28,33 @@ class VolumeTally:
     def __init__(self, cell: Workcell) -> None:
         self._cell, self._panel = cell, Panel(cell, np.zeros(1))
         self.reading: float | None = None  # m^3/s
+        # Seconds count as if at the pump's highest flow, so two at half of it are one.
         self._seconds = self._metered_seconds = self._metered = 0.0
         # What a flow of 1 m^3/s would leave, and the same with each stroke's overspray added.
         self._exposure, self._share = np.zeros((2, *cell.surface.shape))
         self._sightings = np.full((MIN_SIGHTINGS, *cell.surface.shape), -np.inf)
         self._highest = self._sightings[0].copy()
 
-    def spray(self, xy: tuple[float, float], seconds: float) -> None:
+    def spray(self, xy: tuple[float, float], duration: float, pump: float) -> None:
+        """The valve was open for `duration` s, with the pump at this share of spray.flow."""
+        seconds = duration * pump
         self._seconds += seconds
         if self.reading is not None:
-            self._metered += seconds * self.reading
+            self._metered += duration * self.reading
             self._metered_seconds += seconds
         if math.isfinite(sum(xy)):
             laid = deposit(self._panel, np.array([[xy]]), np.ones((1, 1)))[0]  # by 1 m^3
             capture = (laid * self._panel.mask).sum() * self._panel.cell_area
             self._exposure += seconds * laid
             self._share += seconds * laid / max(capture, LEAST_CAPTURE)
+
+    def after(self, earlier: Self) -> Self:
+        """The tally of both jobs, if this one went on with the `earlier` one's layer."""
+        both = copy.copy(self)
+        for name in ("_seconds", "_metered_seconds", "_metered", "_exposure", "_share"):
+            setattr(both, name, getattr(self, name) + getattr(earlier, name))
+        both._highest = np.maximum(self._highest, earlier._highest)
+        return both
 
     def see(self, heights: NDArray) -> None:
         """A frame [rows, columns] in m, so that what falls off later is known to have landed."""
@@ -66,7 +79,7 @@ class VolumeTally:
         return Usage(by_camera, "camera", f"the flow meter is left out, as {readings}")
 
     def _mean_flow(self, heights: NDArray, substrate: NDArray, seen: NDArray) -> float:
-        """m^3/s that stuck, on the surface or beside it."""
+        """m^3/s that stuck at the pump's highest, on the surface or beside it."""
         thickness = heights - substrate
         # Dust and the arm can read as a height too, so no more than a usual layer counts as lost.
         earlier = np.minimum(self._highest - substrate, np.median(thickness[seen]))

@@ -2,8 +2,8 @@
 
 python benchmarks/faults.py [--count 255] [--seed 0] [--only NAME] 2> nodes.log
 
-A fault's time is measured at the arm, from the injection until the valve is shut and the twist is
-zero. The arm must then stay at rest, even once the cause has gone, until `start` is called.
+A fault's time is measured at the arm, from the injection until the valve is shut and the twist and
+the flow command are zero. They must stay so, even once the cause has gone, until `start` is called.
 """
 
 import copy
@@ -46,7 +46,7 @@ class Fault:
     limit: float | None  # s; None if the job must go on
     inject: Callable[[Rig], AbstractContextManager[None]]  # leaving it removes the cause
     needs: str = ""  # a field of SetUp
-    valve_only: bool = False  # the limit is the valve's; the twist follows
+    valve_only: bool = False  # the limit is the valve's; the twist and the pump follow
 
 
 @dataclass(frozen=True)
@@ -278,16 +278,18 @@ def run_trial(rig: Rig, fault: Fault) -> Trial:
             failure = "the job was interrupted" * (len(rig.faults) > faults_before)
             return Trial(fault.name, None, None, rig.status.reason, failure)
         plant.wait_for(lambda: plant.at_rest or time.monotonic() > began + 8)
-        safe_at = plant.shut_at if fault.valve_only else max(plant.shut_at, plant.zero_at)
+        halted_at = max(plant.shut_at, plant.zero_at, plant.pump_off_at)
+        safe_at = plant.shut_at if fault.valve_only else halted_at
         seconds = safe_at - began if plant.at_rest else math.inf
         if fault.valve_only:  # a jam may first pass for a slowed arm, and must last until the fault
             plant.wait_for(lambda: rig.status.state == Status.FAULT or time.monotonic() > began + 8)
         plant.wait(0.1)
-        commands, valves, driven = len(plant.commands), len(plant.valves), plant.driven
+        logs = plant.commands, plant.valves, plant.flow_commands
+        lengths, driven = [len(log) for log in logs], plant.driven
     mended = time.monotonic()
     plant.wait_for(lambda: min(rig.decided, rig.heard_status) > mended + 0.3)
     # A controller that was frozen inside a publish call finishes it, and takes it back at once.
-    slipped = sum(map(np.any, plant.commands[commands:])) + sum(plant.valves[valves:])
+    slipped = sum(np.any(it) for log, n in zip(logs, lengths, strict=True) for it in log[n:])
     stale, failure = plant.driven - driven, ""
     if seconds > fault.limit:
         failure = "past its limit"

@@ -33,7 +33,7 @@ class SetUp:
     command_frame: str | None = None
 
     def workcell(self) -> str:
-        text = cell.WORKCELL.replace("heightmap", "depth") if self.depth else cell.WORKCELL
+        text = cell.VARIABLE_PUMP.replace("heightmap", "depth" if self.depth else "heightmap")
         interface = "moveit_servo" if self.servo else "twist"
         arm = {
             "interface": interface,
@@ -92,9 +92,9 @@ class Rig:
 
     @property
     def spraying(self) -> bool:
-        return (
-            self.status.state == Status.SPRAYING and self.plant.valve and self.plant.command.any()
-        )
+        plant = self.plant
+        working = plant.valve and plant.flow_command > 0 and plant.command.any()
+        return self.status.state == Status.SPRAYING and working
 
 
 @contextmanager

@@ -32,7 +32,8 @@ def main(minutes: float = 30) -> None:
                 for process, name in names.items():  # raises if a node has died
                     used = process.memory_info()  # the kernel may take back what files can refill
                     memory[name].append((used.rss - used.shared) / 1e6)
-                for log in (rig.plant.commands, rig.plant.valves, rig.plant.sprayed_at):
+                plant = rig.plant
+                for log in (plant.commands, plant.valves, plant.flow_commands, plant.sprayed_at):
                     log.clear()
         cores = {name: sum(p.cpu_times()[:2]) / (60 * minutes) for p, name in names.items()}
 

@@ -4,15 +4,15 @@ import os
 import tempfile
 
 import pytest
+from domains import own_share
 
-from arepo_ros.network import MIDDLEWARE, NETWORK_SETTINGS, SETTING, local_network, quiet_domain
+from arepo_ros.network import MIDDLEWARE, NETWORK_SETTINGS, SETTING, local_network
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_ros_network():
-    domain = quiet_domain()
-    if str(domain) == os.environ.get("ROS_DOMAIN_ID"):
-        domain += 1
+    free = [domain for domain in range(1, 101) if str(domain) != os.environ.get("ROS_DOMAIN_ID")]
+    domain = own_share(free, os.getpid())
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as logs:
         for name in (SETTING, MIDDLEWARE, *NETWORK_SETTINGS):
             patch.delenv(name, raising=False)

@@ -6,11 +6,19 @@ import os
 from arepo_ros.launching.process import ros_context
 
 FIRST, COUNT = 215, 18  # above Linux's ephemeral ports, and apart from `quiet_domain`
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
 _turns = itertools.count(os.getpid())
 
 
+def own_share(domains, turn):
+    """One of `domains` that no other process of this test run uses."""
+    share = domains[WORKER % len(domains) :: WORKERS]
+    return share[turn % len(share)]
+
+
 def next_domain():
-    return FIRST + next(_turns) % COUNT
+    return own_share(range(FIRST, FIRST + COUNT), next(_turns))
 
 
 def own_ros(*remaps, **parameters):

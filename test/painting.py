@@ -8,7 +8,7 @@ X, Y = np.meshgrid(*(np.arange(RESOLUTION / 2, side, RESOLUTION) for side in (WI
 EPOCH, STEP = 1000.0, 0.05  # s
 MARGIN, LANES = 0.2, 10  # m beyond the edges, for an even layer
 LANE, SPACING = WIDTH + 2 * MARGIN, (HEIGHT + 2 * MARGIN) / LANES
-SECONDS = 20.0
+SECONDS, PUMP_LAG = 20.0, 0.8
 EVEN_FLOW = TARGET * LANE * SPACING * LANES / SECONDS  # m^3/s
 
 
@@ -24,6 +24,7 @@ class Painting:
         self.heights, self.hidden = np.zeros(X.shape), np.zeros(X.shape, bool)
         self.xy, self.meter, self.started = (-MARGIN, -MARGIN), meter, 0.0
         self.state, self.said, self.pump = state, {}, 1.0
+        self.speed = 1.0  # of the pump, which lags behind what `pump` tells it
         self._random = np.random.default_rng(0)
         self.wait(1.0)
 
@@ -38,13 +39,21 @@ class Painting:
             self._step(leak * EVEN_FLOW, False)
         return self
 
-    def spray(self, flow=1.0, share=1.0):
+    def spray(self, flow=1.0, share=1.0, slow_lanes=()):
         self.enter("approaching", 1).enter("spraying", 0)
         for step in range(round(share * SECONDS / STEP)):
             lane, along = divmod((step + 0.5) * STEP / SECONDS * LANES, 1)
             x = LANE * (1 - along if lane % 2 else along)
             self.xy = x - MARGIN, (lane + 0.5) * SPACING - MARGIN
-            self._step(flow * EVEN_FLOW, True)
+            self.pump = 0.25 if lane in slow_lanes else 1.0
+            self._step(flow * self.speed * EVEN_FLOW, True)
+        return self
+
+    def puff(self, xy, seconds):
+        self.xy = xy
+        self.enter("approaching", 1).enter("spraying", 0)
+        for _ in range(round(seconds / STEP)):
+            self._step(EVEN_FLOW, True)
         return self
 
     def finish(self, verdict="accepted"):
@@ -61,6 +70,8 @@ class Painting:
         pose = make("geometry_msgs/Pose", make("geometry_msgs/Point", *point), facing)
         self._send("nozzle/pose", make("geometry_msgs/PoseStamped", header, pose))
         self._send("nozzle/valve", make("std_msgs/Bool", valve_open))
+        self._send("spray/flow_command", make("std_msgs/Float64", self.pump * EVEN_FLOW))
+        self.speed += (self.pump - self.speed) * STEP / PUMP_LAG
         if self.meter is not None:
             self._send("spray/flow", make("std_msgs/Float64", self.meter * flow))
         if self.state:

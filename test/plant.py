@@ -1,6 +1,6 @@
-"""Someone else's cell: an arm, a valve and a camera that speak only standard messages.
+"""Someone else's cell: an arm, a valve, a pump and a camera that speak only standard messages.
 
-It shares no code with the project's simulator. Its arm lags and runs slow, and its frames are late.
+It shares no code with the project's simulator. Its arm and its pump lag, and its frames are late.
 """
 
 import array
@@ -23,7 +23,7 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CameraInfo, Image
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, Float64
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
@@ -41,7 +41,10 @@ nozzle: {{max_speed: {MAX_SPEED}, max_acceleration: 4, overtravel: {OVERTRAVEL},
 camera: {{input: heightmap, position: [0.48, 0.32, 1.4], orientation: [1, 0, 0, 0]}}
 """
 LAG, SPEED_SHARE, FRAME_DELAY, TRUE_FLOW = 0.12, 0.85, 0.3, 1.1 * FLOW
+PUMP_LAG = 0.6  # s
+VARIABLE_PUMP = WORKCELL.replace(f"flow: {FLOW}", f"flow: {FLOW}, min_flow: {FLOW / 4}")
 DUST = 0.65  # share of the cells that is hidden while the valve is open
+FRAME_INTERVAL = 0.2  # s
 ROWS, COLUMNS, FOCAL, CAMERA_HEIGHT = 90, 128, 170.0, 1.4  # of the depth camera
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 WALL = Rotation.from_euler("xz", [90, -70], degrees=True), np.array([1.5, 0.9, 0.3])
@@ -91,8 +94,11 @@ class Plant(Peer):
         self.attitude, self.turn = None, np.zeros(3)  # no attitude: the message's default
         self.speed_share, self.drift, self.turn_drift = SPEED_SHARE, np.zeros(3), np.zeros(3)
         self.command, self.valve = np.zeros(3), False
-        self.commands, self.valves, self.sprayed_at = [], [], []
-        self.shut_at = self.zero_at = self.stepped = time.monotonic()  # when each last became so
+        self.flow_command = self.pump = 0.0  # m^3/s, and its speed as a share of the highest
+        self.commands, self.valves, self.flow_commands, self.sprayed_at = [], [], [], []
+        self.stepped = time.monotonic()
+        self.shut_at = self.zero_at = self.pump_off_at = self.stepped  # when each last became so
+        self.age = 0.0  # s that have passed for the cell
         self.driven, self.counted = 0.0, self.stepped  # s that it was not at rest, and until when
         self.sends_poses = self.sends_frames = self.takes_twists = True
         self.tamper = {}  # "pose" or "camera": a function from a message to those sent instead
@@ -117,15 +123,19 @@ class Plant(Peer):
             self.publish_mount()
         self.create_subscription(TwistStamped, "nozzle/cmd_vel", self.on_twist, 100)
         self.create_subscription(Bool, "nozzle/valve", self.on_valve, 100)
+        self.create_subscription(Float64, "spray/flow_command", self.on_flow_command, 100)
         self.buttons = {
             name: self.create_client(Trigger, name) for name in ("start", "stop", "cancel")
         }
+        self.set_timers()
+
+    def set_timers(self):
         self.create_timer(1 / 60, self.step)
-        self.create_timer(0.2, self.expose)
+        self.create_timer(FRAME_INTERVAL, self.expose)
 
     @property
     def at_rest(self):
-        return not self.valve and not self.command.any() and not self.turn.any()
+        return not (self.valve or self.flow_command or self.command.any() or self.turn.any())
 
     def stamp(self):
         if self.sim_time is None:
@@ -170,6 +180,13 @@ class Plant(Peer):
         self.valve = valve.data
         self.valves.append(valve.data)
 
+    def on_flow_command(self, flow):
+        if self.flow_command and not flow.data:
+            self.pump_off_at = time.monotonic()
+        self.count_driving()
+        self.flow_command = flow.data
+        self.flow_commands.append(flow.data)
+
     def count_driving(self):
         since, self.counted = self.counted, time.monotonic()
         self.driven += (self.counted - since) * (not self.at_rest)
@@ -179,6 +196,12 @@ class Plant(Peer):
         if self.sim_time is not None:
             self.sim_time += dt * self.clock_runs
             self.clock_out.publish(Clock(clock=self.stamp()))
+        self.move(dt)
+        self.report()
+
+    def move(self, dt):
+        self.age += dt
+        self.pump += (self.flow_command / FLOW - self.pump) * -np.expm1(-dt / PUMP_LAG)
         under_way = self.command.any()
         wanted = self.speed_share * self.twist_turn.apply(self.command) + self.drift * under_way
         self.velocity += (wanted - self.velocity) * -np.expm1(-dt / LAG)
@@ -188,9 +211,12 @@ class Plant(Peer):
             turned = (self.turn + self.turn_drift * under_way) * dt
             self.attitude = Rotation.from_rotvec(turned) * self.attitude
         if self.valve:
+            volume = self.flow * self.pump * dt
             bell = np.exp(-((self.x - x) ** 2 + (self.y - y) ** 2) / (2 * SIGMA**2))
-            self.surface = self.surface + self.flow * dt * bell / (2 * np.pi * SIGMA**2)
+            self.surface = self.surface + volume * bell / (2 * np.pi * SIGMA**2)
             self.sprayed_at.append(self.position)
+
+    def report(self):
         if self.sends_poses:
             pose = PoseStamped()
             pose.header.stamp, pose.header.frame_id = self.stamp(), self.pose_frame
@@ -198,7 +224,7 @@ class Plant(Peer):
             if self.attitude is not None:
                 assign(pose.pose.orientation, (self.rotation * self.attitude).as_quat())
             self.send("pose", self.pose_out, pose)
-        while self.frames and self.frames[0][0] < self.stepped:
+        while self.frames and self.frames[0][0] < self.age:
             self.send("camera", self.frame_out, self.frames.popleft()[1])
 
     def send(self, stream, publisher, message):
@@ -220,7 +246,7 @@ class Plant(Peer):
         image = Image(height=rows, width=columns, encoding="32FC1", step=4 * columns, data=data)
         image.header.stamp = self.stamp()
         image.header.frame_id = "camera" if self.depth else "work_surface"
-        self.frames.append((time.monotonic() + FRAME_DELAY, image))
+        self.frames.append((self.age + FRAME_DELAY, image))
 
     def seen_from_above(self, heights):
         """A depth image of the surface alone; the relief is too low for parallax to matter."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bag_making import make, messages_of, only, refusal, replay, write_bag, write_workcell
-from plant import WORKCELL
+from plant import VARIABLE_PUMP, WORKCELL
 from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import CompressionFormat, CompressionMode
 
@@ -17,15 +17,18 @@ from arepo_cli.main import main
 from arepo_core import Workcell
 from arepo_core.policy.model import Model
 from arepo_core.storage.user_files import shipped
+from arepo_ros.bags.reader import Bag
+from arepo_ros.bags.recording import Recording
 from arepo_ros.bags.simulated import write_simulated_bag
 
-INPUTS = "heightmap", "nozzle/pose", "nozzle/valve"
+INPUTS = "heightmap", "nozzle/pose", "nozzle/valve", "spray/flow_command"
 SHAPE = "rrms_mm", "mean_thickness_mm", "min_thickness_mm"
 
 
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):
-    return write_workcell(tmp_path_factory.mktemp("cell"))
+    coarse = VARIABLE_PUMP.replace("tolerance: 0.004", "tolerance: 0.008")  # for a short job
+    return write_workcell(tmp_path_factory.mktemp("cell"), coarse)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,32 @@ def test_the_recorded_model_reproduces_every_decision_each_time(capsys, bag, tru
         assert result["by_basis"][basis]["waste_percent"] == pytest.approx(
             result["waste_percent"], abs=5
         )
+
+
+def test_the_stages_are_one_job_and_add_up_to_what_the_valve_and_the_pump_were_told(
+    capsys, bag, recorded
+):
+    (result,) = replay(capsys, bag)["results"]
+    stages = result["stages"]
+    assert [stage["name"] for stage in stages[:2]] == ["coat 1", "looking at the surface"]
+    assert (stages[1]["runs"], stages[-1]["name"]) == (0, "inspecting")
+    valves, flows = (only(recorded, name) for name in INPUTS[2:])
+    opened = 1e-9 * np.diff([time for _, time, _ in valves]) * [it.data for *_, it in valves[:-1]]
+    volume = opened @ [it.data for *_, it in flows[:-1]]
+    assert sum(stage["valve_open_s"] for stage in stages) == pytest.approx(opened.sum(), rel=1e-3)
+    assert sum(stage["commanded_m3"] for stage in stages) == pytest.approx(volume, rel=1e-3)
+    sprayed = only(recorded, "sim/truth")[-1][2].sprayed
+    assert result["by_basis"]["scan"]["volume_m3"] == pytest.approx(sprayed, rel=0.03)
+
+
+def test_a_bag_of_the_second_format_replays_as_one_open_path(capsys):
+    path = Path(__file__).parent / "data/format_2.mcap.zstd"  # it ends in mid-job
+    with Bag(path) as opened:
+        assert not Recording(opened).finishes
+    result = replay(capsys, path)
+    assert [stage["name"] for stage in result["stages"]] == ["spraying"]
+    assert result["exact_order"] and result["decisions"]["compared"] > 15
+    assert shape(result["by_basis"]["estimate"]) == pytest.approx(shape(result), abs=1.5)
 
 
 def test_a_bag_of_the_first_format_replays_whole(capsys):
@@ -128,7 +157,7 @@ def test_another_model_is_compared_on_the_bag_and_scored_apart(capsys, tmp_path,
     assert simulation["dropped_percent"] == pytest.approx(65, abs=3)
     assert simulation["plume_percent"] == pytest.approx(15, abs=8)
     sprayed = only(recorded, "sim/truth")[-1][2].sprayed
-    level = sprayed / result["duration_s"] / 0.0008
+    level = sprayed / sum(stage["commanded_m3"] for stage in result["stages"])
     assert simulation["flow_level"] == pytest.approx(level, rel=0.1)
     page = Path(result["report"]).read_text()
     assert page.index("Another model on the recording") < page.index("Simulated, not recorded")
@@ -141,7 +170,8 @@ def test_another_model_is_compared_on_the_bag_and_scored_apart(capsys, tmp_path,
 def test_a_compressed_bag_of_inputs_under_other_names(
     capsys, tmp_path, cell, recorded, truth, storage, version, mode
 ):
-    names = {"nozzle/pose": "/tcp_pose", "heightmap": "/map", "nozzle/valve": "/pump"}
+    names = {"nozzle/pose": "/tcp_pose", "heightmap": "/map", "nozzle/valve": "/valve"}
+    names["spray/flow_command"] = "/pump"
     compression = CompressionMode[mode], CompressionFormat.ZSTD
     bag = write_bag(tmp_path / "bag", only(recorded, renamed=names), storage, version, compression)
     assert "/tcp_pose (geometry_msgs/msg/PoseStamped)" in refusal(capsys, "replay", bag)
@@ -176,7 +206,7 @@ def test_a_bag_that_is_cut_short_is_read_as_far_as_it_goes_and_says_so(
     else:
         write_bag(cut, only(recorded, *INPUTS))
     (file,) = (path for path in cut.iterdir() if path.suffix != ".yaml")
-    file.write_bytes(file.read_bytes()[: int(0.6 * file.stat().st_size)])
+    file.write_bytes(file.read_bytes()[: int(0.4 * file.stat().st_size)])
     for source in (cut, file):
         result = replay(capsys, source, "--workcell", cell)
         assert "cut short" in result["warnings"][0]
@@ -205,7 +235,7 @@ def test_a_later_split_finds_tf_static_or_names_the_missing_frame(
     static = [("/tf_static", moved[0][1] - 10**9, make("tf2_msgs/TFMessage", [link]))]
     split = tmp_path / "split"
     split.mkdir()
-    for number, part in ((0, static), (2, moved[:900]), (10, moved[900:])):
+    for number, part in ((0, static), (2, moved[:1800]), (10, moved[1800:])):
         (file,) = write_bag(tmp_path / str(number), part).glob("*.db3")
         file.rename(split / f"job_{number}.db3")
 
@@ -272,8 +302,9 @@ def test_what_cannot_be_replayed_is_refused_in_one_line(capsys, tmp_path, cell, 
     assert "surface" in refused([("recording", time, replace(notes, workcell="{}")), *start])
     assert "no job" in refused(start, "--workcell", cell)
     assert "24 x 16 cells" in refused(start, "--workcell", shipped("config/panel.yaml"))
-    nowhere = replace(start[1][2].pose, position=replace(start[1][2].pose.position, x=math.nan))
-    lost = [("nozzle/pose", time, replace(start[1][2], pose=nowhere)), *only(start, "heightmap")]
+    _, _, posed = only(start, "nozzle/pose")[0]
+    nowhere = replace(posed.pose, position=replace(posed.pose.position, x=math.nan))
+    lost = [("nozzle/pose", time, replace(posed, pose=nowhere)), *only(start, "heightmap")]
     assert "finite" in refused(lost, "--workcell", cell)
     assert "NAME:=" in refusal(capsys, "replay", bag, "--remap", "nonsense")
     assert "/absent" in refusal(capsys, "replay", bag, "--remap", "heightmap:=/absent")

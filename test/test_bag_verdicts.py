@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from bag_making import refusal, replay, write_bag, write_workcell
 from mcap.writer import CompressionType, Writer
-from painting import EPOCH, EVEN_FLOW, SECONDS, Painting, time_of
-from plant import FLOW, WORKCELL
+from painting import EPOCH, EVEN_FLOW, SECONDS, Painting, X, Y, time_of
+from plant import FLOW, SIGMA, WORKCELL
 
 from arepo_cli.main import main
 from arepo_ros.bags.reader import Bag
@@ -146,6 +146,35 @@ def test_the_waste_is_right_whatever_the_flow_and_the_meter(judge, flow, meter, 
     result = judge(job.messages)
     assert (result["waste_evidence"], result["metered"]) == (evidence, evidence == "meter")
     assert result["waste_percent"] == pytest.approx(job.waste_percent, rel=0.03)
+
+
+@pytest.mark.parametrize("state", [None, "ready"], ids=["theirs", "ours"])
+def test_what_is_sprayed_beside_the_panel_counts_at_the_commanded_flow(judge, state):
+    job = Painting(state).spray(slow_lanes=(0, 8, 9)).finish()
+    result = judge(job.messages, cell=CELL.replace("flow:", f"min_flow: {EVEN_FLOW / 4}, flow:"))
+    assert job.sprayed < 0.85 * EVEN_FLOW * SECONDS
+    assert result["volume_m3"] == pytest.approx(job.sprayed, rel=0.03)
+
+
+def test_a_start_that_mends_a_layer_or_only_inspects_it_reports_the_whole_layer(judge):
+    job = Painting("ready").spray()
+    job.heights -= 0.008 * np.exp(-((X - 0.5) ** 2 + (Y - 0.3) ** 2) / (2 * SIGMA**2))
+    job.finish("rejected").wait(1)
+    first_job = len(job.messages)
+    job.wait(1).puff((0.5, 0.3), 0.1).finish().enter("approaching", 1).finish()
+
+    first, mend, look = judge(job.messages)["results"]
+    assert [it["verdict"] for it in (first, mend, look)] == ["rejected", "accepted", "accepted"]
+    assert (first["continues_layer"], len(mend["stages"]), look["stages"]) == (False, 2, [])
+    for result in mend, look:
+        assert result["continues_layer"]
+        assert result["mean_thickness_mm"] == pytest.approx(1e3 * job.heights.mean(), abs=0.3)
+        assert result["waste_percent"] == pytest.approx(job.waste_percent, abs=4)
+
+    alone, _ = judge(job.messages[first_job:])["results"]
+    assert (alone["verdict"], alone["continues_layer"]) == ("accepted", True)
+    assert alone["mean_thickness_mm"] is alone["waste_percent"] is None
+    assert alone["mean_height_mm"] == pytest.approx(1e3 * job.heights.mean(), abs=0.3)
 
 
 def test_a_slab_that_fell_counts_as_waste(judge):

@@ -4,6 +4,7 @@ import csv
 import json
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import open3d
@@ -11,12 +12,11 @@ import pytest
 
 from arepo_core import Workcell
 from arepo_core.job.inspection import Judgement, Verdict
-from arepo_core.steering.clocked import Belief
 from arepo_core.storage.user_files import shipped
 from arepo_report.figures import assess
 from arepo_report.job_log import JobLog
 from arepo_report.page import write_report
-from arepo_report.record import Account, TrueSurface
+from arepo_report.record import Account, Setting, TrueSurface
 from arepo_report.words import cautions
 
 CELL = Workcell.load(shipped("config/panel.yaml"))
@@ -26,7 +26,8 @@ FINISHED = Account()
 
 
 def believe(log, time, heights):
-    belief = Belief(heights.copy(), FLAT + 0.001, FLAT * np.nan, 0.0016, 0.5, 0.0, FLAT, FLAT)
+    maps = {"estimate": heights.copy(), "uncertainty": FLAT + 0.001, "seen": FLAT * np.nan}
+    belief = SimpleNamespace(**maps, flow=0.0016)
     log.note_belief(time, belief)
     if log.spraying:
         log.note_decision(np.array([0.2, 0.3, 0.5]), 0.0, 0.004)
@@ -37,11 +38,11 @@ def sprayed(estimate, frames=(), cell=CELL, seconds=100, substrate=FLAT):
     log = JobLog(cell)
     believe(log, 0.0, np.nan_to_num(substrate))
     log.note_scan([substrate])
-    log.note_valve(1.0, True)
+    log.note_setting(Setting(1.0, True, cell.spray.flow, "spraying"))
     for step in range(1, seconds + 1):
         log.note_pose(1.0 + step, (0.8, 1.6 * step / seconds, cell.nozzle.standoff))
         believe(log, 1.0 + step, estimate * step / seconds)
-    log.note_valve(1.0 + seconds, False)
+    log.note_setting(Setting(1.0 + seconds, False, 0.0, ""))
     for number, frame in enumerate(frames):
         log.note_frame(2.0 + seconds + number, frame)
     return log
@@ -112,6 +113,44 @@ def test_thickness_counts_from_the_substrate_and_heights_from_the_reference():
     assert "before spraying" in result["reason"]
 
 
+@pytest.mark.parametrize("mode", ["level", "layer"])
+def test_the_least_thickness_decides_what_is_too_thin(tmp_path, mode):
+    cell = CELL.changed(surface={"mode": mode, "min_thickness": 0.048})
+    rock = changed(FLAT, (4, 6), 0.03)  # the layer must follow it, far above the level
+    good = rock + 0.05
+    assert judged(good, [good] * 4, cell, substrate=rock)["verdict"] == "accepted"
+
+    thin = changed(good, (4, 6), 0.076)
+    job = sprayed(thin, [thin] * 30, cell, 2, rock).record(FINISHED)
+    result = assess(job)
+    assert (result["verdict"], result["min_thickness_mm"]) == ("rejected", pytest.approx(46))
+    assert result["in_tolerance_percent"] == pytest.approx(100 * 1023 / 1024)
+    assert [(it["kind"], it["x"], it["y"]) for it in result["spots"] if it["area_m2"]] == [
+        ("thin", 0.325, 0.225)
+    ]
+    assert "at least 48 mm" in write_report(job, result, tmp_path, {}).read_text()
+
+
+def test_the_path_and_the_stages_tell_the_valve_shut_from_the_valve_open():
+    log = JobLog(CELL)
+    believe(log, 0.0, FLAT)
+    told = [(True, 0.0016, "coat 1"), (False, 0.0004, "look"), (True, 0.0004, "mend")]
+    told += [(False, 0.0004, "mend"), (True, 0.0008, "mend"), (False, 0.0, "")]
+    for second, setting in enumerate(told):
+        log.note_pose(10.0 + second, (0.25 * second, 0.0, 1.0))
+        log.note_setting(Setting(10.0 + second, *setting))
+    log.note_pose(20.0, (0.0, 1.0, 1.0))  # the operator jogs the arm
+    job = log.record(FINISHED)
+
+    legs = np.diff(job.path[:, 0])
+    assert list(job.opened[1:][legs != 0]) == [True, False, True, False, True]
+    assert [tuple(stage.values()) for stage in assess(job)["stages"]] == [
+        ("coat 1", 0, 1, 1, 1, 0.0016),
+        ("look", 1, 2, 0, 0, 0),
+        ("mend", 2, 5, 2, 2, pytest.approx(0.0012)),
+    ]
+
+
 def test_the_newest_view_counts_until_the_next_panel_comes():
     fallen = changed(EVEN, np.s_[:10, :10], 0.0)
     assert judged(EVEN, [EVEN] * 20 + [fallen] * 4)["min_thickness_mm"] == 0
@@ -155,7 +194,7 @@ def test_a_long_job_keeps_little_more_than_a_short_one():
 
 def test_a_long_path_thins_out_and_is_followed_to_its_end(monkeypatch):
     monkeypatch.setattr("arepo_report.job_log.MAX_PATH_POINTS", 20)
-    path = sprayed(EVEN, seconds=200).record(FINISHED).path[:-1]
+    path = sprayed(EVEN, seconds=200).record(FINISHED).path[1:-1]
     steps = np.diff(path[:, 1])
     assert steps[0] < 0.05 < steps.max() < 0.12
 

@@ -39,11 +39,13 @@ def test_every_executable_has_a_module(tmp_path):
     assert {node.executable for node in nodes} <= installed
 
 
-def test_sim_time_reaches_every_node_but_not_the_demos(tmp_path):
+def test_sim_time_reaches_every_node_and_the_demo_keeps_its_clock_to_itself(tmp_path):
     path = tmp_path / "cell.yaml"
     path.write_text(WORKCELL + "arm: {use_sim_time: true}")
     assert all(node.parameters["use_sim_time"] for node in real_graph(path).nodes)
-    assert not any(node.parameters.get("use_sim_time") for node in demo_graph(path).nodes)
+    assert not any(node.remaps for node in real_graph(path).nodes)
+    timed = [node for node in demo_graph(path).nodes if node.parameters.get("use_sim_time")]
+    assert {node.remaps["/clock"] for node in timed} == {"sim/clock"}
 
 
 @pytest.mark.parametrize("name", ["bringup_real", "sim_train"])
@@ -73,6 +75,8 @@ def test_a_launch_file_starts_its_graph(name):
         ("run --workcell cell.yaml --method guess", WORKCELL, "guess"),
         ("demo --substrate cell.yaml", WORKCELL, "scan"),
         ("demo --seed -1", "", "seed"),
+        ("demo --speed 0", "", "speed"),
+        ("demo --speed nan", "", "speed"),
         ("demo --out cell.yaml/report", "", "report"),
     ],
     ids=lambda value: value[:30].strip(),

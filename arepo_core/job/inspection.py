@@ -52,7 +52,10 @@ def judge(
     thin = heights - lowest < highest - heights
     # What the slack does not cover.
     beyond = np.maximum(doubt - SLACK * np.where(thin, fineness(cell), tolerance), 0.0)
-    failed, off = error > beyond, abs(heights - goal_surface(cell, _counted(cell, substrate)))
+    failed, off = (
+        error > beyond,
+        abs(heights - goal_surface(cell, counted_substrate(cell, substrate))),
+    )
     if failed.any():
         worst = np.where(failed, error, 0.0)
         index, unseen = worst.argmax(), np.count_nonzero(np.isnan(heights) & mask)
@@ -83,14 +86,14 @@ def judge(
     return Judgement(Verdict.ACCEPTED, reason)
 
 
-def _counted(cell: Workcell, substrate: NDArray) -> NDArray:
+def counted_substrate(cell: Workcell, substrate: NDArray) -> NDArray:
     """A level can be judged where the substrate was never seen, unless a thickness counts too."""
     matters = cell.surface.mode == "layer" or cell.surface.min_thickness
     return substrate if matters else np.nan_to_num(substrate)
 
 
 def _limits(cell: Workcell, substrate: NDArray) -> tuple[NDArray, NDArray]:
-    return limits(cell, _counted(cell, substrate))
+    return limits(cell, counted_substrate(cell, substrate))
 
 
 class Inspection:

@@ -55,13 +55,13 @@ def job_metrics(
     """
     mask = cell.surface.mask
     after, before = (np.asarray(heights, float)[mask & known] for heights in (surface, substrate))
-    error = after - goal_surface(cell, before)
+    error, (lowest, highest) = after - goal_surface(cell, before), limits(cell, before)
     return {
         "rrms_mm": float(1e3 * error.std()),
         "rt_mm": float(1e3 * np.ptp(error)),
         "waste_percent": float(waste(cell, after, before, np.asarray(sprayed, float))),
         "in_tolerance_percent": float(
-            100 * ((abs(error) <= cell.surface.tolerance).sum() / mask.sum())
+            100 * (((lowest <= after) & (after <= highest)).sum() / mask.sum())
         ),
         "mean_thickness_mm": float(1e3 * (after - before).mean()),
         "min_thickness_mm": float(1e3 * (after - before).min()),

@@ -19,8 +19,9 @@ from arepo_core.policy.agent import Agent
 from arepo_core.policy.arbiter import Arbiter
 from arepo_core.policy.model import Model
 from arepo_core.steering.clocked import Belief
+from arepo_report.earlier_layer import EarlierLayer
 from arepo_report.job_log import JobLog
-from arepo_report.record import JobRecord
+from arepo_report.record import JobRecord, Setting
 from arepo_ros import topics
 from arepo_ros.bags import events
 from arepo_ros.bags.account import RunningAccount
@@ -88,8 +89,8 @@ class JobReplay:
         recording = self._recording
         return kind(self._cell, self._method.name, recording.dry_run, layer, recording.finishes)
 
-    def _open_job(self) -> None:
-        self._log = JobLog(self._cell)
+    def _open_job(self, earlier: EarlierLayer | None = None) -> None:
+        self._log = JobLog(self._cell, earlier)
         self._job = RunningAccount(
             same_goal=self._recording.same_goal, dry_run=self._recording.dry_run
         )
@@ -111,7 +112,7 @@ class JobReplay:
         elif self._job.started:
             problem = self._session.update(self._status.time)[1].problem
             self._warn(f"a job is left out: {problem or 'the bag ends as it begins'}")
-        self._open_job()
+        self._open_job(self._log.leaves)
 
     def _note(self, event: events.Event) -> None:
         log = self._log
@@ -150,13 +151,21 @@ class JobReplay:
         entered = status.state if status.state is not self._status.state else None
         if entered and not log.has_sprayed and not self._job.over:
             self._note_scan(status.stamp)
-        log.note_valve(status.stamp, spraying if self._recording.dry_run else status.valve_open)
+        is_open = spraying if self._recording.dry_run else status.valve_open
+        log.note_setting(Setting(status.stamp, is_open, status.flow_command, self._stage(status)))
         if entered is State.FAULT:
             log.note_fault(status.stamp, status.reason)
         elif entered in (State.INSPECTING, State.DONE):
             log.note_end(status.stamp)
         self._job.hear_status(status)
         self._status = status
+
+    def _stage(self, status: events.StatusEvent) -> str:
+        """The status names none in an inspection, at the end of a stage, or before format 3."""
+        if status.state is State.INSPECTING:
+            return "inspecting"
+        between = self._log.stage if status.state in (State.APPROACHING, State.SPRAYING) else ""
+        return status.stage or between or "spraying" * (status.state is State.SPRAYING)
 
     def _note_scan(self, now: float) -> None:
         frames = [frame for frame in self._frames if frame.time <= now][-SCAN_FRAMES:]

@@ -33,7 +33,7 @@ def examine(
     cell = Workcell.load(workcell)
     about_network = notice()  # before our own settings take the place of the user's
     with ros_context(
-        ros_arguments("doctor", REAL_NAMESPACE, real_settings(workcell, cell), "error")
+        ros_arguments("doctor", REAL_NAMESPACE, real_settings(workcell, cell), {}, "error")
     ):
         listener, executor = Listener(), SingleThreadedExecutor()
         executor.add_node(listener)

@@ -11,6 +11,7 @@ from arepo_core.planning.raster import check_sprayable
 from arepo_core.policy.model import choose
 from arepo_core.workcell import Workcell
 from arepo_ros.launching.graph import Graph, NodeSpec, absolute, control_nodes, node_spec
+from arepo_ros.launching.process import Setting
 from arepo_ros.network import SIM_CLOCK, SIM_NAMESPACE
 from arepo_sim.mishap import Mishap
 from arepo_sim.substrates import describe_scaling
@@ -51,8 +52,9 @@ def demo_graph(
     nodes = control_nodes(shared, method, model)
     if rendered:
         nodes += [node_spec("perception", shared), node_spec("sim_camera", shared, seed=seed)]
-    own = {"substrate": scan, "heightmaps": not rendered, "mishap": mishap, "speed": float(speed)}
-    sim = replace(node_spec("sim", shared | own, seed=seed), restart=False)  # it has the panel
+    own: dict[str, Setting] = {"substrate": scan, "heightmaps": not rendered, "mishap": mishap}
+    sim = node_spec("sim", shared, seed=seed, speed=float(speed), **own)
+    sim = replace(sim, restart=False)  # its panel would be lost
     return Graph(f"{SIM_NAMESPACE}_{os.getpid()}", (*map(_on_sim_clock, nodes), sim))
 
 

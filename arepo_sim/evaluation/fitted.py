@@ -23,7 +23,8 @@ def fit_scenario(job: JobRecord) -> Scenario:
     """Cells far from the nozzle tell how many are lost at random; the plume hides the rest."""
     dropped = min(job.hidden_afar, job.hidden)
     plume = (job.hidden - dropped) / max(1 - dropped, 1e-9)
-    flows = np.log((job.timeline.flow / job.cell.spray.placed_flow).clip(*FLOW_RANGE))
+    commanded = job.timeline.pump * job.cell.spray.placed_flow
+    flows = np.log((job.timeline.flow / commanded).clip(*FLOW_RANGE))
     spread = math.exp(math.sqrt(3) * flows.std())  # of a log-uniform flow with that deviation
     return Scenario(dropped, plume, spread, math.exp(flows.mean()), metered=job.metered)
 

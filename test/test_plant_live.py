@@ -15,6 +15,7 @@ import pytest
 from arepo.msg import Decision, Status
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import TwistStamped
+from hasty_plant import ON_SIM_TIME, HastyPlant
 from plant import AREPO, WALL, Plant, alive, node_process, nodes_of, ros, running
 from scipy.spatial.transform import Rotation
 
@@ -71,11 +72,12 @@ def await_exit(plant, graph, number):
 def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
     tmp_path, ros_home, context
 ):
-    plant = Plant()
+    plant = HastyPlant()
     plant.substrate = plant.surface = 3 * plant.substrate
     statuses, decisions = heard(plant, Status, "status"), heard(plant, Decision, "decision")
     diagnostics = heard(plant, DiagnosticArray, "/diagnostics")
-    workcell = cell.WORKCELL.replace("tolerance: 0.004", "tolerance: 0.004, mode: layer")
+    workcell = cell.VARIABLE_PUMP.replace("tolerance: 0.004", "tolerance: 0.004, mode: layer")
+    workcell += ON_SIM_TIME
 
     def health():
         return {status.name: status for array in diagnostics for status in array.status}
@@ -87,6 +89,7 @@ def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
         assert plant.commands
         assert not np.any(plant.commands)
         assert not any(plant.valves)
+        assert set(plant.flow_commands) == {0}
         sockets = [socket for node in graph.children() for socket in node.net_connections()]
         assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
@@ -104,6 +107,7 @@ def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
         work_until(plant, statuses, lambda: statuses[-1].progress > 0.4 and plant.valve)
         await_exit(plant, graph, signal.SIGKILL)
 
+    plant.await_graph()
     with run(tmp_path, workcell) as graph:
         start(plant, statuses)
         work_until(plant, statuses, lambda: plant.valve)
@@ -113,10 +117,14 @@ def test_a_layer_survives_dust_a_stop_a_restart_of_the_graph_and_a_dead_agent(
         error = abs(plant.surface - plant.substrate - cell.TARGET).max() - 0.004
         assert error < 0.0015 if statuses[-1].verdict == "accepted" else error > -0.0015
         assert statuses[-1].verdict in ("accepted", "rejected")
-        plant.wait_for(lambda: plant.at_rest and not list(ros_home.glob("arepo/*")))
+        plant.wait_for(lambda: plant.at_rest)
         plant.wait_for(lambda: health()["/arepo/arbiter"].message == "no vote from agent_1")
         assert health()["/arepo/arbiter"].level == DiagnosticStatus.WARN
+        assert plant.press("cancel").success
+        plant.wait_for(lambda: not list(ros_home.glob("arepo/*")))
 
+    told = np.array(plant.flow_commands)
+    assert cell.FLOW / 4 <= told[told > 0].min() < cell.FLOW / 2 < told.max() <= cell.FLOW
     layer = plant.surface - plant.substrate
     assert layer.mean() == pytest.approx(cell.TARGET, abs=0.002)
     assert layer.std() < 0.15 * cell.TARGET
@@ -175,6 +183,7 @@ def test_a_dry_run_on_a_wall_with_an_arm_that_knows_only_its_base_frame(tmp_path
         await_exit(plant, graph, signal.SIGTERM)
         assert graph.returncode == 0
     assert not any(plant.valves)
+    assert set(plant.flow_commands) == {0}
 
 
 def test_servo_under_sim_time_and_a_sample_of_the_fault_campaign(monkeypatch):
@@ -215,11 +224,13 @@ def test_servo_under_sim_time_and_a_sample_of_the_fault_campaign(monkeypatch):
             "camera repeats a frame",
             "clock jumps back",
             "arbiter killed",
+            "nozzle_controller frozen",
             "nozzle_controller killed",
         ):
             rig.faults.clear()
             (trial,) = campaign.run_faults(rig, [faults[name]], rng)
             assert not trial.failure, trial
+            assert plant.flow_command == 0
             assert len(rig.faults) <= 1, rig.faults
 
         campaign.await_spraying(rig, rng)
