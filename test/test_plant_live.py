@@ -227,6 +227,9 @@ def test_servo_under_sim_time_and_a_sample_of_the_fault_campaign(monkeypatch):
             "nozzle_controller frozen",
             "nozzle_controller killed",
         ):
+            if rig.status.progress > 0.5:  # the rest of the job would only take time
+                plant.press("cancel")
+                rig.change_panel()
             rig.faults.clear()
             (trial,) = campaign.run_faults(rig, [faults[name]], rng)
             assert not trial.failure, trial

@@ -21,7 +21,7 @@ from camera_drivers import (
 from domains import next_domain, own_ros
 from geometry_msgs.msg import Twist
 from mock_servo import MockServo
-from plant import AREPO, WALL, WORKCELL, Peer, Plant, ros, running
+from plant import AREPO, VARIABLE_PUMP, WALL, WORKCELL, Peer, Plant, ros, running
 from scipy.spatial.transform import Rotation
 from std_msgs.msg import Bool, Float64
 from tf2_msgs.msg import TFMessage
@@ -62,7 +62,7 @@ def write(folder, text):
 
 def test_a_sound_cell_passes_and_nothing_is_commanded(tmp_path, monkeypatch):
     monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
-    workcell = write(tmp_path, WORKCELL + "arm: {interface: moveit_servo}")
+    workcell = write(tmp_path, VARIABLE_PUMP + "arm: {interface: moveit_servo}")
     command = [*AREPO, "doctor", "--workcell", workcell, "--json", "--seconds", "2"]
     with ros():
         plant = Plant(mount=WALL)
@@ -76,8 +76,9 @@ def test_a_sound_cell_passes_and_nothing_is_commanded(tmp_path, monkeypatch):
     assert (doctor.returncode, report["ok"]) == (0, True), str(report)
     checks = {finding["check"] for finding in report["findings"]}
     assert checks >= {"model", "clock", "camera", "view", "pose", "frames", "arm", "valve", "graph"}
+    assert "pump" in checks
     assert "(0.700, 0.900, 0.850)" in str(report)
-    assert not (plant.commands or plant.valves or servo.dropped)
+    assert not (plant.commands or plant.valves or plant.flow_commands or servo.dropped)
     assert servo.command_type is None
 
 
@@ -85,12 +86,14 @@ def test_an_empty_cell_fails_with_what_to_start(tmp_path, monkeypatch, capsys):
     gather = Listener.gather
     monkeypatch.setenv("ROS_DOMAIN_ID", str(next_domain()))
     monkeypatch.setattr(Listener, "gather", lambda self, spinner, _: gather(self, spinner, 0.3, 0))
-    workcell = write(tmp_path, WORKCELL + "arm: {interface: moveit_servo, use_sim_time: true}")
+    arm = "arm: {interface: moveit_servo, use_sim_time: true}"
+    workcell = write(tmp_path, VARIABLE_PUMP + arm)
     with pytest.raises(SystemExit, match="1"):
         main(["doctor", "--workcell", str(workcell)])
     said = capsys.readouterr().out
     for words in "ROS_DOMAIN_ID", "/clock", "/arepo/nozzle/pose", "switch_command_type", "valve":
         assert words in said
+    assert "nobody listens to /arepo/spray/flow_command" in said
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,9 @@ def write_workcell(folder, camera_input):
     return path
 
 
-def demo(folder, camera, *arguments, tolerance, min_flow=None):
+def demo(folder, camera, *arguments, target=TARGET, tolerance, min_flow=None):
     """On the smallest panel that the shipped model takes."""
-    surface = {"width": 0.48, "height": 0.48, "tolerance": tolerance}
+    surface = {"width": 0.48, "height": 0.48, "target_thickness": target, "tolerance": tolerance}
     cell = Workcell.load(write_workcell(folder, camera))
     cell = cell.changed(surface=surface, spray={"min_flow": min_flow})
     (folder / "cell.yaml").write_text(cell.model_dump_json())
@@ -41,8 +41,8 @@ def demo(folder, camera, *arguments, tolerance, min_flow=None):
     result = arepo("demo", "--json", *arguments)
     assert result.returncode == 0, result.stderr
     figures = json.loads(result.stdout)
-    assert figures["mean_height_mm"] == pytest.approx(1e3 * TARGET, abs=2)
-    assert figures["rrms_mm"] < 0.15 * 1e3 * TARGET
+    assert figures["mean_height_mm"] == pytest.approx(1e3 * target, abs=2)
+    assert figures["rrms_mm"] < 0.15 * 1e3 * target
     return figures, result.stderr
 
 
@@ -73,7 +73,7 @@ def test_the_stages_and_the_pump_go_from_stereo_images_to_the_bag_and_its_replay
 def test_the_demo_sprays_a_real_scan_from_depth_images(tmp_path):
     if not SAND.exists():
         pytest.skip(f"the real sand scan {SAND} is absent")
-    demo(tmp_path, "depth", "--substrate", SAND, tolerance=0.015)
+    demo(tmp_path, "depth", "--substrate", SAND, target=0.02, tolerance=0.015)
 
 
 def test_training_feeds_the_spraying_graph_and_every_rviz_display(tmp_path):

@@ -1,4 +1,4 @@
-"""Checks of the arm, the valve and the flow meter."""
+"""Checks of the arm, the valve, the pump and the flow meter."""
 
 import math
 from collections.abc import Iterator
@@ -37,6 +37,9 @@ def check_arm(listener: Listener) -> Iterator[Finding]:
         yield from check_receiver(listener, topics.TWIST, "arm", fix)
     fix = "start the node that switches the valve; a dry run needs none"
     yield from check_receiver(listener, topics.VALVE, "valve", fix)
+    if listener.cell.spray.lowest_share < 1:
+        fix = "start the node that sets the pump's speed, or remove spray.min_flow"
+        yield from check_receiver(listener, topics.FLOW_COMMAND, "pump", fix)
     if listener.flow.latest:
         yield _check_meter(listener)
     for frame, conflict in listener.frames.conflicts(listener.ended_at).items():
