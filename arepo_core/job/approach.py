@@ -11,6 +11,7 @@ from arepo_core.workcell import Workcell
 POSITION_GAIN = 3.0  # 1/s; any more would ring on an arm that lags
 STANDOFF_TOLERANCE = 0.02  # share of the stand-off, to begin spraying
 TEST_SIDE, LEAST_TEST_SIDE = 2.0, 0.15  # sigmas, and m; enough to show speed and direction
+WARY, BRISK = 0.5, 0.85  # shares of the top speed, before the arm has sprayed and after
 PATIENCE, SLOWNESS = 30.0, 10.0  # s, and times as long as the way would take at half speed
 
 
@@ -21,8 +22,8 @@ class Approach:
     `step` is the least travel, in m, that counts as moving, and `tick` the s between commands.
     """
 
-    def __init__(self, cell: Workcell, now: float, step: float, tick: float, test: bool) -> None:
-        self.cell, self.tests = cell, test
+    def __init__(self, cell: Workcell, now: float, step: float, tick: float, test: bool, brisk: bool) -> None:
+        self.cell, self.tests, self._speed = cell, test, BRISK if brisk else WARY
         self._began, self._step = now, step
         self._gain = min(POSITION_GAIN, 0.5 / tick)
         self._size = np.array([cell.surface.width, cell.surface.height])
@@ -39,7 +40,7 @@ class Approach:
         self._way = max(self._way, math.hypot(*error))
         if error[2] > STANDOFF_LIMIT * self.cell.nozzle.standoff:
             error[:2] = 0  # a nozzle that is too close backs off before it travels
-        return towards(self.cell, error, self._gain / min(max(gain, 0.3), 1.0))
+        return towards(self.cell, error, self._gain / min(max(gain, 0.3), 1.0), self._speed)
 
     def arrived(self, entry: tuple[float, float], *positions: Vector) -> bool:
         floor = 2 * self._step  # any finer and creeping in would look like a stall
@@ -65,7 +66,7 @@ class Approach:
         return np.append(xy, self.cell.nozzle.standoff)
 
 
-def towards(cell: Workcell, error: Vector, gain: float = POSITION_GAIN) -> Vector:
-    """The velocity [3] m/s that closes `error` [3] m, at no more than half the top speed."""
+def towards(cell: Workcell, error: Vector, gain: float = POSITION_GAIN, speed: float = WARY) -> Vector:
+    """The velocity [3] m/s that closes `error` [3] m, at no more than this share of top `speed`."""
     stoppable = math.sqrt(cell.nozzle.max_acceleration * math.hypot(*error))
-    return shorten(gain * error, min(cell.nozzle.max_speed / 2, stoppable))
+    return shorten(gain * error, min(speed * cell.nozzle.max_speed, stoppable))

@@ -34,6 +34,7 @@ class JobMachine:
         self._settling_since: float | None = None
         self._slowing = False  # the arm has slowed, and the valve shuts for a new plan
         self._tested = False  # the arm has made its test move since `start`
+        self._proven = False  # and has sprayed since
         self._planning_since = 0.0
         self._entered_at = 0.0  # when the approach or the inspection began
         self._position, self._position_stamp = np.zeros(3), 0.0
@@ -60,7 +61,7 @@ class JobMachine:
         self.started, self.cancelled = now, False
         self.arm.restart(now)
         self._enter(State.APPROACHING, "")
-        self._tested = False
+        self._tested = self._proven = False
         self._travel(now, "")
 
     def _hear_outlook(self, now: float, outlook: Outlook) -> None:
@@ -110,7 +111,7 @@ class JobMachine:
         self._entered_at = self._entered_at if state is State.INSPECTING else now
         self._enter(state, reason)
         test = state is State.APPROACHING and not self._tested
-        self._approach = Approach(self.cell, now, self.arm.stall.step, self._tick, test)
+        self._approach = Approach(self.cell, now, self.arm.stall.step, self._tick, test, self._proven)
 
     def _proceed(self, now: float) -> None:
         """Act on a fresh decision. Beginning on one, not between two, gives it its whole period."""
@@ -140,6 +141,7 @@ class JobMachine:
             self._travel(now, self.reason)
             self.abort(self.arm.adopt_speed(now))
         elif arrived and not outlook.waiting and self._valve_has_rested(now):
+            self._proven = True
             self.arm.stall.restart(now)
             self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")
 

@@ -14,6 +14,7 @@ MAX_ADVANCE = 12  # samples in one period, about 3.6 sigma
 MAX_LOOKAHEAD = 48  # samples, beyond all that an agent is shown
 RUN_ON = 0.4  # share of the raster that is retraced, to and fro, if the job outlasts it
 OVERRUN = 0.25  # of a period's volume; a job ends only with a period, so on average a little late
+MOST_THICKENING = 1.3  # what is left thin can be mended, and a mound cannot
 PRIOR = 0.1  # squares of a sigma's side, laid as planned; it steadies the last strokes
 
 
@@ -81,7 +82,8 @@ class Guide(Generic[Array]):
             overrun = OVERRUN * self.stride * self.volume / panel.area
             return (panel.mean(need) + overrun) / panel.mean(remaining).clip(min=least)
         prior = PRIOR * self.raster.coat**2 * panel.cell.spray.sigma**2 / panel.area
-        return (panel.mean(need * remaining) + prior) / (panel.mean(remaining**2) + prior)
+        best = (panel.mean(need * remaining) + prior) / (panel.mean(remaining**2) + prior)
+        return best.clip(max=MOST_THICKENING)
 
     def points(self, progress: Array) -> Array:
         """Positions [..., 2] at any array of progress values."""

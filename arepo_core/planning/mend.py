@@ -14,11 +14,14 @@ FLOWS = np.array([0.7, 1.0, 1.45], np.float32)[:, None, None]  # factors that a 
 OVERFILL = 4.0  # weight of a height that is too high over one too low, which can still be mended
 PITCH = 0.4  # sigmas between the places that are tried; also the least travel in a puff
 NEAR = 1.5  # sigmas from a thin cell within which a puff may fall
+SEARCH = 2  # places to each side of the most promising that are tried too
 LEAST_GAIN = 0.02  # of a puff's own squared heights; one that mends less is not worth its place
 PUFF_TIME = 0.25  # s; no valve doses less
 DEPTH = 6  # puffs that fill the deepest place, where the pump can be turned up for it
 JOIN = 1.7  # sigmas between two puffs, up to which the valve stays open
 MAX_PUFFS = 1500  # of one mend, which bounds the time to plan it
+
+Part = tuple[slice, slice]  # rows and columns
 
 _TURNS = np.array([(math.cos(a), math.sin(a)) for a in np.arange(12) * math.pi / 6])
 
@@ -65,37 +68,38 @@ def _choose_puffs(
     lack = np.where(mask, lack, -np.inf).astype(np.float32)
     room = np.where(mask, room, np.inf).astype(np.float32)
 
-    def misses(laid: NDArray, part: tuple[slice, slice]) -> tuple[NDArray, NDArray]:
-        landed = FLOWS * laid
+    def misses(laid: NDArray, part: Part) -> tuple[NDArray, NDArray]:
+        """[..., flows, rows, columns] by how much `laid` falls short, and by how much it is over."""
+        landed = FLOWS * laid[..., None, :, :]
         return (lack[part] - landed).clip(min=0), (landed - room[part]).clip(min=0)
 
-    def cost(laid: NDArray, part: tuple[slice, slice]) -> float:
+    def cost(laid: NDArray, part: Part) -> NDArray:
         under, over = misses(laid, part)
-        return float((under**2 + OVERFILL * over**2).sum()) / len(FLOWS)
+        return (under**2 + OVERFILL * over**2).sum((-1, -2)).mean(-1)
 
-    def pull(laid: NDArray, part: tuple[slice, slice]) -> NDArray:
+    def pull(laid: NDArray, part: Part) -> NDArray:
         under, over = misses(laid, part)
         return (FLOWS * (under - OVERFILL * over)).sum(0)
 
     laid, places = np.zeros_like(lack), list[tuple[float, float]]()
     pulls = pull(laid, (slice(None), slice(None)))
-    while len(places) < MAX_PUFFS:
-        scores = along_y @ pulls @ along_x.T * allowed
-        hopeful = np.flatnonzero(scores > 0)
-        for index in hopeful[np.argsort(-scores.flat[hopeful])].tolist():
-            row, column = divmod(index, len(xs))
-            part = _span(from_y[row], REACH * sigma), _span(from_x[column], REACH * sigma)
-            puff = volume * np.outer(along_y[row, part[0]], along_x[column, part[1]])
-            gain = cost(laid[part], part) - cost(laid[part] + puff, part)
-            least = min(float((puff**2).sum()), cost(0 * puff, part))
-            if gain > LEAST_GAIN * least:
-                laid[part] += puff
-                pulls[part] = pull(laid[part], part)
-                places.append((xs[column], ys[row]))
-                break
-            allowed[row, column] = False
+    scores = along_y @ pulls @ along_x.T * allowed
+    while len(places) < MAX_PUFFS and scores.max() > 0:
+        # The gradient finds the neighbourhood, and the cost itself the place in it.
+        centre = np.unravel_index(scores.argmax(), scores.shape)
+        rows, columns = (slice(max(at - SEARCH, 0), at + SEARCH + 1) for at in centre)
+        part = _span(from_y[centre[0]], REACH * sigma), _span(from_x[centre[1]], REACH * sigma)
+        puffs = volume * along_y[rows, None, part[0], None] * along_x[columns, None, part[1]]
+        gains = cost(laid[part], part) - cost(laid[part] + puffs, part)
+        row, column = np.unravel_index(gains.argmax(), gains.shape)
+        least = min((puffs[row, column] ** 2).sum(), cost(0 * laid[part], part))
+        if gains.max() > LEAST_GAIN * least:
+            laid[part] += puffs[row, column]
+            pulls[part] = pull(laid[part], part)
+            places.append((xs[columns][column], ys[rows][row]))
+            scores = along_y @ pulls @ along_x.T * allowed
         else:
-            break
+            scores[rows, columns] = allowed[rows, columns] = 0
     return np.array(places, float).reshape(-1, 2), laid
 
 

@@ -91,6 +91,7 @@ class Replanner(Generic[Array]):
     headroom = 1.4  # on the flow, far ahead
     flow_memory = 10.0  # segments over which the present flow gives way to that
     cost = PathCost(waste=0.004, speeding=0.03, bending=5e-5)
+    finishing = replace(cost, worst=30.0)  # where a stage is judged by its worst cell
 
     def __init__(self, guide: Guide[Array]) -> None:
         self.guide: Guide[Array] = guide
@@ -98,6 +99,8 @@ class Replanner(Generic[Array]):
         self.descent: Descent[Array] = Descent()
         self.knots: Array = like(self.panel.x, guide.raster.knots[None])
         self.volume: Array = like(self.panel.x, [[guide.raster.volume]])  # m^3 of a segment
+        if not guide.open_ended:
+            self.cost = self.finishing
         self._pump: Array = like(self.panel.x, guide.raster.pump)
         self._lattice: Lattice[Array] = Lattice(self.panel)
         self._numbers: Array = like(self.panel.x, np.arange(len(guide.raster.knots)))

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import minimum_filter1d, uniform_filter1d
+from scipy.ndimage import uniform_filter1d
 
+from arepo_core.planning.path_fit import PathCost
 from arepo_core.planning.raster import Raster, thinnest_coat, top_speed
 from arepo_core.spray.metrics import fineness, goal_surface, limits
 from arepo_core.workcell import Workcell
@@ -24,11 +25,15 @@ class FinishDesign:
     """How a job that works the valve and the pump trades time for evenness."""
 
     finish: float = 1 / 6  # the roughness to end with, over the tolerance
-    caution: float = 2.2  # deviations of a coat's error by which it stays below the next one's room
+    caution: float = 3.2  # deviations of a coat's error by which it stays below the next one's room
     passes: float = 1.6  # in a thin coat, at top speed; what is over 1 is speed to spare
     gain: float = 0.8  # a further stage must cut the expected roughness to this share
-    look: float = 0.4  # of the next coat's error; a look ends once the estimate is this sure
+    look: float = 0.6  # of the next coat's error; a look ends once the estimate is this sure
     boost: float = 2.5  # the most that the flow is raised where the nozzle would crawl
+    turndown: float = 0.65
+    spare: float = 1.4
+    low: float = 0.5
+    cost: PathCost = PathCost(waste=0.007, bending=1e-4, worst=30.0)  # noqa: RUF009
 
 
 class Band(NamedTuple):
@@ -86,27 +91,27 @@ def pump_share(cell: Workcell, thickness: float, design: FinishDesign) -> float:
 def size_coat(cell: Workcell, left: float, blindness: float, design: FinishDesign) -> Coat:
     """The next stage, where a mean of `left` m is still to be laid."""
     finest, error = finest_coat(cell), coat_error(cell, left, blindness)
+    thinnest, wanted = design.passes * finest, design.finish * fineness(cell)
     whole = Coat(0.0, pump_share(cell, left, design), error)
-    wanted = design.finish * fineness(cell)
-    if error <= wanted:
+    if error <= wanted or left < 2 * thinnest:
         return whole
-    for reserve in np.linspace(design.passes * finest, left - design.passes * finest, 40).tolist():
+    # The later coats can even out an error only as far as they can lay less.
+    for reserve in np.linspace(thinnest, left - thinnest, 50).tolist():
         now = coat_error(cell, left - reserve, blindness)
-        spare = reserve - max(finest, min(reserve, wanted / blindness) / design.passes)
-        enough = spare >= design.caution * now and reserve >= min(wanted / blindness, left / 2)
-        if enough and 2 * design.passes * finest <= left:
-            if coat_error(cell, reserve, blindness) > design.gain * error and reserve < 3 * finest:
-                break
-            return Coat(reserve, pump_share(cell, left - reserve, design), now)
-    return whole
+        if reserve - finest >= design.caution * now:
+            break
+    final = coat_error(cell, reserve if reserve < 2 * thinnest else thinnest, blindness)
+    if final > design.gain * error:
+        return whole
+    return Coat(reserve, pump_share(cell, left - reserve, design), now)
 
 
-def with_pump(cell: Workcell, raster: Raster, share: float, design: FinishDesign) -> Raster:
+def with_pump(cell: Workcell, raster: Raster, coat: Coat, design: FinishDesign) -> Raster:
     """`raster` with a flow for each stretch: `share`, and more where the nozzle would crawl."""
-    sprays = raster.pump > 0
+    sprays, share = raster.pump > 0, coat.share
     lengths = np.linalg.norm(np.diff(raster.knots, axis=0), axis=1).clip(min=1e-6)
-    speed = top_speed(cell) / design.passes
+    speed = top_speed(cell) / (design.spare if coat.reserve else design.passes)
     brisk = np.where(sprays, speed * raster.volume / (lengths * cell.spray.placed_flow), np.inf)
-    brisk = uniform_filter1d(minimum_filter1d(brisk.clip(max=1.0), 3), 3)
-    pump = brisk.clip(share, design.boost * share).clip(max=1.0) * sprays
+    brisk = uniform_filter1d(uniform_filter1d(brisk.clip(max=1.0), 3), 7)
+    pump = brisk.clip(max(design.turndown * share, cell.spray.lowest_share), design.boost * share).clip(max=1.0) * sprays
     return replace(raster, pump=pump.astype(np.float32))

@@ -176,20 +176,27 @@ class Staging:
         self, heights: NDArray, coat: Coat, start: Point, need: NDArray | None = None
     ) -> Stage:
         """A raster that adds `need`, by default what `heights` lack of the coat's goal."""
-        goal = np.maximum(self.goal - coat.reserve, heights).astype(np.float32)
+        below = coat.reserve or self._method.finish.low * coat.error
+        goal = np.maximum(self.goal - below, heights).astype(np.float32)
         self._need = need = goal - heights if need is None else need
         cell, method = at_flow(self.cell, coat.share), self._method_for(start)
+        if self.finishes:
+            down = max(method.finish.turndown, self.cell.spray.lowest_share / coat.share)
+            design = replace(method.raster, headroom=down * method.raster.headroom)
+            method = replace(method, raster=design)
         hops = self.finishes and method.course in GUIDED
         raster = raster_for(cell, method, need, start, hops, self._fresh and self.coats == 1)
         if not self.finishes:
             return Stage("spraying", raster, goal, coat, open_ended=True)
-        raster = with_pump(self.cell, raster, coat.share, method.finish)
+        raster = with_pump(self.cell, raster, coat, method.finish)
         name = f"coat {self.coats}" if coat.reserve else "the last coat"
         return Stage(name, raster, goal, coat, open_ended=not hops)
 
     def _method_for(self, start: Point) -> Method:
         cell, method = self.cell, self._method
         pass_ = finest_coat(cell) if self.finishes else thinnest_coat(cell)
+        if self.finishes:
+            method = replace(method, raster=replace(method.raster, cost=method.finish.cost))
         tight = cell.surface.target_thickness < SPARE_PASSES * pass_
         if self.speed < 1 and tight:
             # A second coat corrects the first, which is worth more than speed to spare.
