@@ -14,6 +14,7 @@ def evaluate(
     method: Repeatable = (),
     scenario: Repeatable = (),
     jobs: int = 100,
+    finish: bool = False,
     workcell: Path | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -27,6 +28,8 @@ def evaluate(
         method: Methods to score. The default is each model's own, raster and raster-paced.
         scenario: Scenarios to score them in. The default is the benchmark's six.
         jobs: Jobs for each figure.
+        finish: Run whole jobs that work the valve and the pump, and count how many pass. The
+            default methods are then arepo, planner and raster, in dust-1, dust-2 and dust-3.
         workcell: Workcell file. The default is the benchmark panel.
         seed: Seed of the jobs. Training never meets the jobs of any seed.
         device: cpu, or cuda.
@@ -40,7 +43,9 @@ def evaluate(
     from arepo_sim.evaluation import scoreboard
 
     cell = Workcell.load(workcell or shipped("config/panel.yaml"))
-    trials = scoreboard.plan(cell, model, sum(method, ()), sum(scenario, ()), jobs, seed, device)
+    trials = scoreboard.plan(
+        cell, model, sum(method, ()), sum(scenario, ()), jobs, seed, device, finish
+    )
     if report:
         report = make_folder(report)
     scores = [trial.run() for trial in track(trials, "spraying")]

@@ -11,41 +11,30 @@ import tyro
 
 from arepo_core import Controller, InputError, Workcell
 from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation.whole_job import run_whole_job
 from arepo_sim.mishap import Mishap
 from arepo_sim.scenarios import BENCHMARK, MISMATCHES, SCENARIOS
 from arepo_sim.troubled_cell import TroubledCell
 
 HEALTHY = [*(name for name in BENCHMARK if name != "surge"), *MISMATCHES]
 HEALTHY += ["clear", "clear-steady", "piston"]
-LONGEST = 1200.0  # s; a job that runs longer has no end
 
 
-@torch.inference_mode()
 def run_job(cell: Workcell, scenario, seed: int, mishap: Mishap | None, valve: bool) -> dict:
-    plant, period = TroubledCell(cell, scenario, seed, mishap), cell.control.period
-    controller, shut_at = Controller(cell, switches_valve=valve), 0.0
+    plant = TroubledCell(cell, scenario, seed, mishap)
+    job = {"seed": seed, "mishap": mishap and asdict(mishap)}
     try:
-        command = controller.reset(plant.first_scan(), plant.position[0].numpy())
-        for _ in range(round(LONGEST / period)):
-            if command.done:
-                break
-            plant.drive(command.velocity, period, command.valve)
-            shut_at = plant.time if command.valve else shut_at
-            command = controller.step(plant.frame(), plant.position[0].numpy(), plant.meter())
-        verdict, reason = command.verdict or "no end", command.reason
+        ending = run_whole_job(plant, Controller(cell, switches_valve=valve))
     except InputError as error:
-        verdict, reason = "refused", str(error)
+        return job | {"verdict": "refused", "reason": str(error), "peak": 0.0}
     layer = (plant.surface - plant.world.substrate - plant.foreign)[0].numpy()
-    error = plant.error[0].numpy()[cell.surface.mask]
-    return {
-        "seed": seed,
-        "mishap": mishap and asdict(mishap),
-        "verdict": verdict,
-        "reason": reason,
-        "shut_s": shut_at,
+    return job | {
+        "verdict": ending.verdict or "no end",
+        "reason": ending.reason,
+        "shut_s": ending.shut_at,
         "end_s": plant.time,
-        "rrms_mm": 1e3 * float(error.std()),
-        "beyond_mm": 1e3 * float(abs(error).max() - cell.surface.tolerance),
+        "rrms_mm": ending.figures["rrms_mm"],
+        "beyond_mm": ending.figures["beyond_mm"],
         "peak": float(layer.max() / cell.surface.target_thickness),
     }
 

@@ -22,7 +22,9 @@ class Approach:
     `step` is the least travel, in m, that counts as moving, and `tick` the s between commands.
     """
 
-    def __init__(self, cell: Workcell, now: float, step: float, tick: float, test: bool, brisk: bool) -> None:
+    def __init__(
+        self, cell: Workcell, now: float, step: float, tick: float, test: bool, brisk: bool
+    ) -> None:
         self.cell, self.tests, self._speed = cell, test, BRISK if brisk else WARY
         self._began, self._step = now, step
         self._gain = min(POSITION_GAIN, 0.5 / tick)
@@ -66,7 +68,9 @@ class Approach:
         return np.append(xy, self.cell.nozzle.standoff)
 
 
-def towards(cell: Workcell, error: Vector, gain: float = POSITION_GAIN, speed: float = WARY) -> Vector:
+def towards(
+    cell: Workcell, error: Vector, gain: float = POSITION_GAIN, speed: float = WARY
+) -> Vector:
     """The velocity [3] m/s that closes `error` [3] m, at no more than this share of top `speed`."""
     stoppable = math.sqrt(cell.nozzle.max_acceleration * math.hypot(*error))
     return shorten(gain * error, min(speed * cell.nozzle.max_speed, stoppable))

@@ -111,7 +111,9 @@ class JobMachine:
         self._entered_at = self._entered_at if state is State.INSPECTING else now
         self._enter(state, reason)
         test = state is State.APPROACHING and not self._tested
-        self._approach = Approach(self.cell, now, self.arm.stall.step, self._tick, test, self._proven)
+        self._approach = Approach(
+            self.cell, now, self.arm.stall.step, self._tick, test, self._proven
+        )
 
     def _proceed(self, now: float) -> None:
         """Act on a fresh decision. Beginning on one, not between two, gives it its whole period."""

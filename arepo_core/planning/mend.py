@@ -69,7 +69,7 @@ def _choose_puffs(
     room = np.where(mask, room, np.inf).astype(np.float32)
 
     def misses(laid: NDArray, part: Part) -> tuple[NDArray, NDArray]:
-        """[..., flows, rows, columns] by how much `laid` falls short, and by how much it is over."""
+        """[..., flows, rows, columns] by how much `laid` falls short, and is too much."""
         landed = FLOWS * laid[..., None, :, :]
         return (lack[part] - landed).clip(min=0), (landed - room[part]).clip(min=0)
 

@@ -113,5 +113,10 @@ def with_pump(cell: Workcell, raster: Raster, coat: Coat, design: FinishDesign) 
     speed = top_speed(cell) / (design.spare if coat.reserve else design.passes)
     brisk = np.where(sprays, speed * raster.volume / (lengths * cell.spray.placed_flow), np.inf)
     brisk = uniform_filter1d(uniform_filter1d(brisk.clip(max=1.0), 3), 7)
-    pump = brisk.clip(max(design.turndown * share, cell.spray.lowest_share), design.boost * share).clip(max=1.0) * sprays
+    pump = (
+        brisk.clip(
+            max(design.turndown * share, cell.spray.lowest_share), design.boost * share
+        ).clip(max=1.0)
+        * sprays
+    )
     return replace(raster, pump=pump.astype(np.float32))

@@ -54,4 +54,5 @@ def run_jobs(
     jobs = [job_metrics(cell, *end) for end in ends]
     figures = {key: np.array([job[key] for job in jobs]) for key in jobs[0]}
     figures["in_interval_percent"] = to_numpy(100 * covered / steps.clip(min=1))
+    figures["volume_l"] = to_numpy(1e3 * sprayed)
     return Outcome(figures, to_numpy(surfaces - goal_surface(cell, plant.world.substrate)))

@@ -1,13 +1,17 @@
 """The benchmark table: which method runs in which scenario, and the figures with intervals."""
 
 import math
+import os
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import stats
 
@@ -15,21 +19,29 @@ from arepo_core.arrays import to_numpy
 from arepo_core.errors import InputError, check_seed
 from arepo_core.job.controller import Controller
 from arepo_core.methods import Method
+from arepo_core.planning.raster import at_flow
 from arepo_core.policy.model import Model, choose
 from arepo_core.storage.user_files import shipped
 from arepo_core.workcell import Workcell
 from arepo_sim.evaluation.jobs import run_jobs
+from arepo_sim.evaluation.whole_job import Ending, run_whole_job
 from arepo_sim.plant import check_device
 from arepo_sim.scenarios import BENCHMARK, scenario_named
 from arepo_sim.simulator import Simulator
+from arepo_sim.troubled_cell import TroubledCell
 
 MAX_JOBS = 10_000
 BATCH_CELLS = 128_000  # of the jobs that run side by side
 TIMED_DECISIONS = 30
+FINISH_SCENARIOS = ("dust-1", "dust-2", "dust-3")
 COLUMNS = {
+    "passed_percent": ("Jobs that truly pass, %", 0),
+    "accepted_percent": ("Jobs that are accepted, %", 0),
+    "duration_s": ("Time, s", 0),
     "rrms_mm": ("Rrms, mm", 2),
     "rt_mm": ("Rt, mm", 1),
     "waste_percent": ("Waste, %", 1),
+    "volume_l": ("Sprayed, L", 0),
     "min_thickness_mm": ("Minimum thickness, mm", 1),
     "min_height_mm": ("Minimum height, mm", 1),
     "in_tolerance_percent": ("Cells within tolerance, %", 1),
@@ -62,8 +74,11 @@ class Trial:
     jobs: int
     seed: int
     device: str = "cpu"
+    finish: bool = False  # whole jobs, with the valve and the pump, in place of an open valve
 
     def run(self) -> Score:
+        if self.finish:
+            return self._run_whole()
         size = max(BATCH_CELLS // math.prod(self.cell.surface.shape), 1)
         weights = self.model.weights if self.model else None
         outcomes = [
@@ -75,9 +90,26 @@ class Trial:
         figures["decision_ms"] = self._time_decisions()
         return Score(self.label, self.scenario, figures, outcomes[0].errors[typical], self.folder)
 
+    def _run_whole(self) -> Score:
+        workers = min(self.jobs, len(os.sched_getaffinity(0)))
+        with ProcessPoolExecutor(
+            workers, get_context("spawn"), torch.set_num_threads, (1,)
+        ) as pool:
+            endings = list(pool.map(self._whole_job, range(self.jobs)))
+        figures = {key: np.array([it.figures[key] for it in endings]) for key in endings[0].figures}
+        typical = endings[np.argsort(figures["rrms_mm"])[self.jobs // 2]]
+        return Score(self.label, self.scenario, figures, typical.error, self.folder)
+
+    def _whole_job(self, number: int) -> Ending:
+        plant = TroubledCell(self.cell, scenario_named(self.scenario), self._seed(number))
+        return run_whole_job(plant, Controller(self.cell, self.model, self.method.name, True))
+
+    def _seed(self, first: int) -> int:
+        return (self.seed + first * 1_000_003) % (1 << 31)
+
     def _simulator(self, jobs: int, first: int) -> Simulator:
-        seed = (self.seed + first * 1_000_003) % (1 << 31)
-        return Simulator(self.cell, scenario_named(self.scenario), jobs, seed, self.device)
+        scenario = scenario_named(self.scenario)
+        return Simulator(self.cell, scenario, jobs, self._seed(first), self.device)
 
     def _time_decisions(self) -> NDArray:
         """Processor time of `Controller.step` on one job, in ms."""
@@ -102,26 +134,30 @@ def plan(
     jobs: int,
     seed: int,
     device: str = "cpu",
+    finish: bool = False,
 ) -> list[Trial]:
     """Everything is checked here, before the first job runs."""
     if not 1 <= jobs <= MAX_JOBS:
         raise InputError(f"jobs must be from 1 to {MAX_JOBS}; got {jobs}")
     check_seed(seed)
     check_device(device)
+    if finish and device != "cpu":
+        raise InputError("whole jobs run one at a time on the processor; leave out --device")
+    baselines = ("planner", "raster") if finish else ("raster", "raster-paced")
     for scenario in scenarios:
         scenario_named(scenario)
     models = {folder: Model.load(folder) for folder in folders}
     own = [model.method for model in models.values()] or ["arepo"]
-    trials = []
-    for name in dict.fromkeys(methods or [*own, "raster", "raster-paced"]):
+    trials, sprayed = [], cell if finish else at_flow(cell, 1.0)
+    for name in dict.fromkeys(methods or [*own, *baselines]):
         matching: list[Path | None] = [f for f, model in models.items() if model.method == name]
         for folder in matching or [next(iter(models), None)]:
-            method, model = choose(cell, models[folder] if folder else None, name)
+            method, model = choose(sprayed, models[folder] if folder else None, name)
             label = f"{name} ({folder})" if len(matching) > 1 else name
             source = (folder or shipped("models/arepo")) if model else None
             trials += [
-                Trial(label, cell, method, model, source, s, jobs, seed, device)
-                for s in dict.fromkeys(scenarios or BENCHMARK)
+                Trial(label, cell, method, model, source, s, jobs, seed, device, finish)
+                for s in dict.fromkeys(scenarios or (FINISH_SCENARIOS if finish else BENCHMARK))
             ]
     return trials
 
@@ -150,6 +186,7 @@ def tables(scores: Sequence[Score]) -> str:
     return "\n\n".join(
         table(title, {(s.label, s.scenario): s.figures[key] for s in scores}, digits)
         for key, (title, digits) in COLUMNS.items()
+        if key in scores[0].figures
     )
 
 
