@@ -41,6 +41,9 @@ PUMP_LAG = 2  # the logarithm of the pump's time constant over the usual one
 METER_NOISE = 0.02  # of a reading, as a share
 LEAST_READING = 0.1  # flow factor; below it a meter's noise no longer shrinks
 METER_BIAS_PRIOR, DELAY_PRIOR, PUMP_LAG_PRIOR = 0.1, 0.5, 0.6  # standard deviations
+# Deviation of the flow factor above which nothing is learnt of the pump's lag. Such flows are
+# forgotten before they are seen, and their errors would pass for evidence.
+FLOW_IN_VIEW = 0.12
 METERED_JUMP = 3.0  # deviations of the flow's change in a period, beyond which it is a jump
 LEAST_FLOW = 0.02  # flow factor; pace and time left are divided by it
 # Under a piston pump the filter follows the mean flow, and puts the strokes down to each cell.
@@ -158,7 +161,9 @@ class SurfaceFilter(Generic[Array]):
         deposit = shaped(state.shape, modes)
         state = self._predict(state, deposit, meter)
         state.sensitivity[:, self._modes] += state.flow[:, None, None] * modes[:, 1:]
-        state.sensitivity[:, PUMP_LAG] += lagging * state.flow[:, None] * deposit
+        in_view = (state.flow_variance < FLOW_IN_VIEW**2) | self.xp.isfinite(meter)
+        slope = lagging * like(deposit, in_view)[:, None]
+        state.sensitivity[:, PUMP_LAG] += slope * state.flow[:, None] * deposit
         return self._correct(state, deposit, frame, meter, lagging)
 
     def _shape(self, mean: Array) -> Array:

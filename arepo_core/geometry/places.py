@@ -36,6 +36,12 @@ def vantage(cell: Workcell, xy: NDArray, away: bool) -> tuple[float, float]:
     return sorted(corners, key=lambda corner: np.hypot(*(xy - corner)))[away]
 
 
+def blurred(cell: Workcell, heights: NDArray) -> NDArray:
+    """`heights` [rows, columns] smoothed by the footprint, as if all beyond the edges were 0."""
+    blur = cell.spray.sigma / cell.surface.resolution
+    return cv2.GaussianBlur(heights, (0, 0), blur, borderType=cv2.BORDER_CONSTANT)
+
+
 def widened(cells: Cells, by: int = 1) -> Cells:
     return cv2.dilate(cells.astype(np.uint8), np.ones((2 * by + 1,) * 2, np.uint8)) > 0
 

@@ -5,6 +5,7 @@ from typing import Generic
 
 from arepo_core.arrays import Array, length, ramp, total
 from arepo_core.planning.lattice import Lattice
+from arepo_core.spray.metrics import fineness
 
 MOST_EMPHASIS = 8.0  # what no path can fill must not outweigh all the rest
 
@@ -51,7 +52,7 @@ def cost_gradient(
     laid, pull_back = lattice.lay(subdivide(knots, cost.parts), each)
     error = panel.centred(laid - need) if cost.centred else (laid - need) * panel.mask
     if cost.worst:
-        emphasis = cost.worst * (error / panel.cell.surface.tolerance) ** 2
+        emphasis = cost.worst * (error / fineness(panel.cell)) ** 2
         error = error * (1 + emphasis.clip(max=MOST_EMPHASIS))
         error = panel.centred(error) if cost.centred else error
     by_height = 2 * error / target - cost.waste * panel.mask

@@ -128,7 +128,7 @@ def plan_raster(
     if (region is not None and not hops) or not cells.any():
         raise ValueError("a region needs hops, and must hold a cell that is to be sprayed")
     thickness, lattice = float(need[cells].mean()), Lattice(Panel(cell, need))
-    coats = _coats(cell, thickness, design)
+    coats = coats_for(cell, thickness, design)
     headroom = min(design.headroom, max(0.9 * thickness / thinnest_coat(cell) / coats, 1.0))
     design = replace(design, headroom=headroom)
     if not hops or cells.all():
@@ -139,7 +139,7 @@ def plan_raster(
 
     area, design = Region(cell, cells), replace(design, cost=_cost_in(cell, cells, design.cost))
     parts = (need[area.part(part)].mean() for part in range(area.part_count))
-    runs = tour(area, [_coats(cell, part, design) for part in parts], np.array(start))
+    runs = tour(area, [coats_for(cell, part, design) for part in parts], np.array(start))
     asked = shortest = RUN_MARGIN * cell.spray.valve_interval * cell.spray.placed_flow  # m^3
     while True:
         knots, volume = along_runs(lattice, need, runs, asked)
@@ -161,7 +161,7 @@ def _cost_in(cell: Workcell, cells: NDArray[np.bool_], cost: PathCost) -> PathCo
     return replace(cost, spill=SPILL * fineness(cell) / surface.target_thickness, worst=worst)
 
 
-def _coats(cell: Workcell, thickness: float, design: RasterDesign) -> int:
+def coats_for(cell: Workcell, thickness: float, design: RasterDesign) -> int:
     passes = thickness / thinnest_coat(cell)
     # A real arm cuts the turns of a raster that outpaces EASY_STRIDE, so only a second coat may.
     ease = min(EASY_STRIDE * cell.spray.sigma / cell.control.period / top_speed(cell), 1.0)

@@ -10,29 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import gaussian_filter1d
 
 from arepo_core.planning.path_fit import PathCost
-from arepo_core.planning.raster import Raster, thinnest_coat, top_speed
+from arepo_core.planning.raster import Raster, RasterDesign, coats_for, thinnest_coat, top_speed
 from arepo_core.spray.metrics import fineness, goal_surface, limits
 from arepo_core.workcell import Workcell
 
 BLIND = 0.24  # the blindness where nothing is seen: the deviation of the flow itself
+CARRIED = 0.3  # share of a coat's squared error that outlasts the next, where nothing is seen
+SMOOTHING = 2.2  # segments; the pump could not follow a finer plan
+ROOM = 0.6  # of the fineness, by which a job aims above `min_thickness` at least
 
 
 @dataclass(frozen=True)
 class FinishDesign:
     """How a job that works the valve and the pump trades time for evenness."""
 
-    finish: float = 1 / 6  # the roughness to end with, over the tolerance
-    caution: float = 3.2  # deviations of a coat's error by which it stays below the next one's room
-    passes: float = 1.6  # in a thin coat, at top speed; what is over 1 is speed to spare
+    finish: float = 1 / 6  # the roughness to end with, over the fineness
+    caution: float = 3.5  # deviations of a coat's error, for which the later ones need room
     gain: float = 0.8  # a further stage must cut the expected roughness to this share
+    low: float = 0.15  # of the fineness: the most by which the last coat aims low
     look: float = 0.6  # of the next coat's error; a look ends once the estimate is this sure
-    boost: float = 2.5  # the most that the flow is raised where the nozzle would crawl
-    turndown: float = 0.65
-    spare: float = 1.4
-    low: float = 0.5
+    passes: float = 1.6  # top speed over planned speed in the last coat, to outrun a high flow
+    early_passes: float = 1.4  # the same in earlier ones, whose errors can be mended
+    turndown: float = 0.65  # the least and
+    boost: float = 2.5  # the most flow along a stage, over its own
     cost: PathCost = PathCost(waste=0.007, bending=1e-4, worst=30.0)  # noqa: RUF009
 
 
@@ -71,16 +74,16 @@ def finest_coat(cell: Workcell) -> float:
 def band_over(cell: Workcell, substrate: NDArray) -> Band:
     """The aim is the goal, or higher where that leaves no room to err above `min_thickness`."""
     lowest, highest = limits(cell, substrate)
-    room = max(2 * BLIND * finest_coat(cell), 0.6 * fineness(cell))
+    room = max(2 * BLIND * finest_coat(cell), ROOM * fineness(cell))
     safe = np.minimum(lowest + room, (lowest + highest) / 2)
     return Band(lowest, np.maximum(goal_surface(cell, substrate), safe), highest)
 
 
 def coat_error(cell: Workcell, thickness: float, blindness: float) -> float:
     """In m. A thick stage is several coats, and each corrects what is seen of those before."""
-    coats = max(int(thickness / (1.6 * thinnest_coat(cell)) + 0.35), 1)
+    coats = coats_for(cell, thickness, RasterDesign())
     unseen = min(blindness / BLIND, 1.0) ** 2
-    return blindness * thickness / coats * math.sqrt(1 + 0.3 * unseen * (coats - 1))
+    return blindness * thickness / coats * math.sqrt(1 + CARRIED * unseen * (coats - 1))
 
 
 def pump_share(cell: Workcell, thickness: float, design: FinishDesign) -> float:
@@ -107,12 +110,12 @@ def size_coat(cell: Workcell, left: float, blindness: float, design: FinishDesig
 
 
 def with_pump(cell: Workcell, raster: Raster, coat: Coat, design: FinishDesign) -> Raster:
-    """`raster` with a flow for each stretch: `share`, and more where the nozzle would crawl."""
+    """`raster` with a flow for each stretch, at which the nozzle keeps an even speed."""
     sprays, share = raster.pump > 0, coat.share
     lengths = np.linalg.norm(np.diff(raster.knots, axis=0), axis=1).clip(min=1e-6)
-    speed = top_speed(cell) / (design.spare if coat.reserve else design.passes)
+    speed = top_speed(cell) / (design.early_passes if coat.reserve else design.passes)
     brisk = np.where(sprays, speed * raster.volume / (lengths * cell.spray.placed_flow), np.inf)
-    brisk = uniform_filter1d(uniform_filter1d(brisk.clip(max=1.0), 3), 7)
+    brisk = gaussian_filter1d(brisk.clip(max=1.0), SMOOTHING)
     pump = (
         brisk.clip(
             max(design.turndown * share, cell.spray.lowest_share), design.boost * share

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from arepo_core.workcell import Spray
 
 USUAL_LAG = 1.0  # s, until the pump has shown its own
-TELLING = 0.15  # a lag that shows less than this could be an error in the nozzle's path
 MEMORY = 30.0  # s after which no pump is still answering a command
 
 
@@ -45,7 +44,7 @@ class PumpLog:
         """By what share the speed at `times` would grow, for each share by which the lag did."""
         ages = self._ages(times)
         share = -(ages * np.exp(-ages) @ self._table[1]).sum() / self.speeds(times).sum()
-        return float(share * (abs(share) > TELLING))
+        return float(share)
 
     def _ages(self, times: ArrayLike) -> NDArray:
         """[n, changes] in lags."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.geometry.places import Cells
+from arepo_core.geometry.places import Cells, blurred
 from arepo_core.methods import Method
 from arepo_core.planning.mend import plan_mend
 from arepo_core.planning.raster import ORIGIN, at_flow, at_speed, thinnest_coat
@@ -20,6 +20,7 @@ from arepo_core.planning.stages import (
     size_coat,
     with_pump,
 )
+from arepo_core.spray.metrics import fineness
 from arepo_core.steering.resumption import Bookmark, find_place, forecast_roughness
 from arepo_core.steering.steering import Steering, raster_for
 from arepo_core.workcell import Workcell
@@ -29,6 +30,7 @@ SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no spee
 TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
 LEAST_BLINDNESS = 0.04  # the lanes' ripple and the arm's turns leave this much in any air
 WORTH_A_COAT = 0.8  # of the finest; what lacks less is left to the mend
+BLURRING = 0.75  # what a blur over one sigma leaves of the errors that flow makes
 MAX_COATS = 8  # stages; a job that needs more is not gaining on its goal
 GUIDED = ("paced", "blind", "replanned")  # the courses that follow a raster
 
@@ -133,7 +135,9 @@ class Staging:
             return
         panel, blind = self.steering.panel, self._method.course == "blind"
         expected = BLIND if blind else float(np.mean(self._doubts))
-        error = panel.roughness((self.estimate - self.stage.goal)[None]).item()
+        # What is finer than the footprint comes from the path, and no further coat would mend it.
+        error = panel.centred((self.estimate - self.stage.goal)[None])[0]
+        error = panel.roughness(blurred(self._described, error)[None]).item() / BLURRING
         seen = error / coat_error(self.cell, panel.mean(self._need).item(), 1.0) * looked
         self.blindness = float(np.clip(max(expected, seen), LEAST_BLINDNESS, BLIND))
 
@@ -176,7 +180,7 @@ class Staging:
         self, heights: NDArray, coat: Coat, start: Point, need: NDArray | None = None
     ) -> Stage:
         """A raster that adds `need`, by default what `heights` lack of the coat's goal."""
-        below = coat.reserve or self._method.finish.low * coat.error
+        below = coat.reserve or min(coat.error / 2, self._method.finish.low * fineness(self.cell))
         goal = np.maximum(self.goal - below, heights).astype(np.float32)
         self._need = need = goal - heights if need is None else need
         cell, method = at_flow(self.cell, coat.share), self._method_for(start)

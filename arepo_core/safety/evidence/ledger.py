@@ -3,12 +3,11 @@
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.estimation.noise import Noise
-from arepo_core.geometry.places import Cells
+from arepo_core.geometry.places import Cells, blurred
 from arepo_core.workcell import Workcell
 
 WIDTHS = (0.8, 1.0, 1.25)  # the footprint may be this much narrower or wider than described
@@ -64,11 +63,7 @@ class Ledger:
         self._leapt = np.zeros(scan.shape, bool)  # the last sighting was inexplicably high
         self._ghosts, self._checks = 0.0, 1 / HAZY
         # Of spraying, for a metre in each cell. Near an edge, part of the spray misses the surface.
-        blur, mask = (
-            cell.spray.sigma / cell.surface.resolution,
-            cell.surface.mask.astype(np.float32),
-        )
-        landing = cv2.GaussianBlur(mask, (0, 0), blur, borderType=cv2.BORDER_CONSTANT).clip(min=0.3)
+        landing = blurred(cell, cell.surface.mask.astype(np.float32)).clip(min=0.3)
         self._seconds = cell.surface.cell_area / cell.spray.placed_flow / landing
 
     @property
