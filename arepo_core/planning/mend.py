@@ -96,7 +96,7 @@ def _choose_puffs(
         if gains.max() > LEAST_GAIN * least:
             laid[part] += puffs[row, column]
             pulls[part] = pull(laid[part], part)
-            places.append((xs[columns][column], ys[rows][row]))
+            places.append((float(xs[columns][column]), float(ys[rows][row])))
             scores = along_y @ pulls @ along_x.T * allowed
         else:
             scores[rows, columns] = allowed[rows, columns] = 0

@@ -157,7 +157,7 @@ def _cost_in(cell: Workcell, cells: NDArray[np.bool_], cost: PathCost) -> PathCo
     cost = replace(cost, speeding=speeding, centred=bool((cells == mask).all()))
     if mask.all():
         return cost
-    worst = max(cost.worst, WORST * (surface.tolerance / fineness(cell)) ** 2)
+    worst = max(cost.worst, WORST)
     return replace(cost, spill=SPILL * fineness(cell) / surface.target_thickness, worst=worst)
 
 

@@ -92,7 +92,7 @@ class Rehearsal:
     def _travel(self, entry: NDArray) -> None:
         cell, place = self._cell, (float(entry[0]), float(entry[1]))
         period, position = cell.control.period, np.append(self._nozzle, cell.nozzle.standoff)
-        approach, periods = Approach(cell, 0.0, 0.0, period, test=False), HANDSHAKE
+        approach, periods = Approach(cell, 0.0, 0.0, period, test=False, brisk=True), HANDSHAKE
         while not approach.arrived(place, position):
             position, periods = position + period * approach.velocity(place, position), periods + 1
         self._wait(max(periods * period + 2 * cell.spray.valve_delay, cell.spray.valve_interval))
@@ -108,7 +108,7 @@ class Rehearsal:
     def _inspect(self, scan: NDArray) -> tuple[Inspection, Judgement]:
         cell, plant, period = self._cell, self._plant, self._cell.control.period
         closeout = Closeout(inspection := Inspection(cell, scan, self._now))
-        approach = Approach(cell, 0.0, 0.0, period, test=False)
+        approach = Approach(cell, 0.0, 0.0, period, test=False, brisk=True)
         plant.world.surface, plant.dust = torch.from_numpy(self._heights)[None], 1.0
         while closeout.judgement is None:
             if closeout.vantage:
