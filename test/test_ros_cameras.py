@@ -1,7 +1,5 @@
 """Perception against mock drivers, and the camera faults that users of other software met."""
 
-import os
-
 import numpy as np
 import pytest
 from arepo.msg import Truth
@@ -211,8 +209,7 @@ def test_the_node_says_when_its_camera_cannot_be_trusted(tmp_path, cause):
         peer.wait_for(lambda: cause in said[-1])
 
 
-def test_a_simulated_camera_places_itself_and_keeps_off_the_real_topics(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "nice", lambda _: 0)  # the nodes share the tests' process
+def test_a_simulated_camera_places_itself_and_keeps_off_the_real_topics(tmp_path):
     with own_ros("__ns:=/arepo_sim", workcell=OAK.workcell(tmp_path, "stereo")):
         peer, heard, node = Peer("/arepo_sim"), [], perception.PerceptionNode()
         peer.create_subscription(Image, "heightmap", heard.append, 1)

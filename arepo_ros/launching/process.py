@@ -21,7 +21,7 @@ PARENT_VARIABLE = "AREPO_PARENT_PID"  # a node does not outlive the launcher tha
 REFUSED = 2  # the exit code for bad input, which a restart would not mend
 POLL_INTERVAL = 0.05  # s within which a stop request is noticed
 # A late picture or checkpoint costs little, a late decision a lot.
-NICENESS = {"sim_camera": 5, "monitor": 8, "trainer": 10, "training_sim": 10}
+NICENESS = {"monitor": 8, "trainer": 10, "training_sim": 10}
 THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",

@@ -76,8 +76,11 @@ class MonitorNode(CellNode):
         self.nozzle = point = Point(x=x, y=y, z=z)
         last = self.path[-1].pose.position if self.path else Point(x=math.inf)
         apart = math.hypot(point.x - last.x, point.y - last.y)
-        if self.status.valve_open and apart > self.cell.spray.sigma / 2:
-            aim = Point(x=point.x, y=point.y, z=self.scene.thickest)
+        sigma, is_open = self.cell.spray.sigma, self.status.valve_open
+        hops = self.path and self.status.state == msg.Status.APPROACHING
+        z = self.scene.thickest + sigma * (not is_open)  # one line must show both
+        if (is_open or hops) and (apart > sigma / 2 or z != last.z):
+            aim = Point(x=point.x, y=point.y, z=z)
             self.path.append(PoseStamped(header=messages.to_header(now), pose=Pose(position=aim)))
 
     def draw(self) -> None:

@@ -97,9 +97,10 @@ class SimNode(CellNode):
         assert pace
         if not pace.due_in(steady := time.monotonic()):
             # The pose follows the command of its time, as no real one could come before that.
-            self.tick()
-            if pace.now > self.exposed_at + self.cell.control.period - pace.step / 2:
-                self.expose()
+            if pace.commanded >= EPOCH:  # the controller has heard this clock
+                self.tick()
+                if pace.now > self.exposed_at + self.cell.control.period - pace.step / 2:
+                    self.expose()
             pace.advance(steady)
             self.advance()
             self.clock_out.publish(Clock(clock=messages.to_time(pace.now)))
