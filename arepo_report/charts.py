@@ -31,6 +31,8 @@ def valve_band(job: JobRecord) -> str:
 
 
 def charts(job: JobRecord) -> list[LineChart]:
+    if not job.settings:
+        return []
     timeline, span = job.timeline, time_span(job)
     openings = [start for start, _ in runs(job.settings)]
     breaks = np.flatnonzero(np.diff(np.searchsorted(openings, timeline.time, "right"))) + 1

@@ -41,7 +41,7 @@ class JobLog:
         self._pump, self._setting = PumpLog(cell.spray), Setting(0.0, False, cell.spray.flow, "")
         self._settings: list[Setting] = []
         self._began: float | None = None
-        self._sprayed_until = 0.0
+        self._sprayed_until, self._ended = 0.0, False
         self._substrate: NDArray | None = None
         self._buried: NDArray | None = None
         self._snapshots: list[Snapshot] = []
@@ -91,6 +91,7 @@ class JobLog:
 
     def note_end(self, time: float) -> None:
         """The job has no more to spray. It may have sprayed nothing, or nothing for long."""
+        self._ended = self._latest is not None
         if abs(time - self._inspection.landed) > WATCH_TIME:
             self._inspect_from(time)
 
@@ -157,10 +158,10 @@ class JobLog:
         self._timeline.extend([*row, *weights])
 
     def note_belief(self, time: float, belief: Belief) -> None:
-        if self._began is None or self._substrate is None:
-            self._substrate = belief.estimate
         if not self._current(time):
             return
+        if self._began is None or self._substrate is None:
+            self._substrate = belief.estimate
         self._spray_until(time)
         elapsed = 0.0 if self._began is None else time - self._began
         self._latest = Snapshot(
@@ -218,7 +219,9 @@ class JobLog:
 
     def _current(self, time: float) -> bool:
         """Whether what is noted at `time` still belongs to this job."""
-        return self._working or self._began is None or time - self._sprayed_until <= ESTIMATE_WINDOW
+        if self._began is None:
+            return not self._ended
+        return self._working or time - self._sprayed_until <= ESTIMATE_WINDOW
 
     def _spray_until(self, time: float) -> None:
         if self.spraying and time > self._sprayed_until:

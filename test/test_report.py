@@ -163,6 +163,14 @@ def test_the_newest_view_counts_until_the_next_panel_comes():
     )
 
 
+def test_a_job_that_only_inspects_keeps_its_estimate_when_the_next_panel_comes():
+    log = JobLog(CELL)
+    believe(log, 0.0, EVEN)
+    log.note_end(1.0)
+    believe(log, 9.0, FLAT)
+    assert assess(log.record(FINISHED))["mean_height_mm"] == pytest.approx(50)
+
+
 def test_a_recorded_verdict_yields_only_to_frames_that_are_clearly_against_it():
     account = Account(judgement=Judgement(Verdict.ACCEPTED, "as recorded"))
     limit = 0.05 + CELL.surface.tolerance
