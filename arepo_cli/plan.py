@@ -77,7 +77,7 @@ def _in_words(result: dict[str, Any], scan: Path | None) -> str:
     ground = f"scan {scan}" if scan else "random ground"
     usual, longest = _clock(result["duration_s"]), _clock(result["longest_duration_s"])
     lines = [
-        "From {jobs} rehearsals in {scenario}, on {} of {relief_mm:.1f} mm rms:".format(
+        "On {} of {relief_mm:.1f} mm rms, in {scenario}; jobs rehearsed: {jobs}".format(
             ground, **result
         ),
         f"  Time       {usual}, and up to {longest}",

@@ -34,6 +34,8 @@ def load_true_scan(path: str | Path, cell: Workcell) -> NDArray[np.float32]:
     file holds depths in millimetres, as Open AR-Sandbox saves them; their mean becomes z = 0.
     """
     (heights, depths), shape = _read_with_gaps(path), cell.surface.shape
+    if heights.shape[0] > heights.shape[1] == 3:
+        raise InputError(f"scan {path} looks like a list of points; it must be a grid of heights")
     if not (seen := np.isfinite(heights)).any():
         raise InputError(f"scan {path} shows nothing: none of its values is finite")
     relief = float(np.ptp(np.quantile(heights[seen], [0.01, 0.99])))
