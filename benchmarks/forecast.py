@@ -10,8 +10,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from arepo_core import Controller, Workcell
-from arepo_core.spray.metrics import job_metrics
 from arepo_core.storage.user_files import shipped
+from arepo_sim.evaluation.whole_job import run_whole_job
 from arepo_sim.forecast import forecast
 from arepo_sim.scenarios import SCENARIOS
 from arepo_sim.troubled_cell import TroubledCell
@@ -52,29 +52,22 @@ CELLS = {
     "door and window": (WALL.changed(surface=OPENINGS), "dust-1"),
     "strong pump": (PANEL.changed(spray={"flow": 0.003, "min_flow": None}), "dust-2"),
     "tight tolerance": (PANEL.changed(surface={"width": 1.2, "tolerance": 0.0015}), "dust-1"),
-    "high rock": (PANEL.changed(surface={"height": 1.2, "relief": 0.03}), "dust-1"),
+    "high rock": (
+        PANEL.changed(surface={"height": 1.2, "relief": 0.03}, camera={"height_range": None}),
+        "dust-1",
+    ),
 }
 FIGURES = {"duration_s": ".0f", "volume_m3": ".3f", "rrms_mm": ".1f", "accepted_percent": ".0f"}
-LONGEST = 5000.0  # s; a job that runs longer has no end
 
 
-@torch.inference_mode()
 def whole_job(cell: Workcell, scenario: str, seed: int) -> dict:
-    plant, period = TroubledCell(cell, SCENARIOS[scenario], seed), cell.control.period
-    controller, seconds = Controller(cell, switches_valve=True), 0.0
-    command = controller.reset(plant.first_scan(), plant.position[0].numpy())
-    while not command.done and seconds < LONGEST:
-        plant.drive(command.velocity, period, command.valve, command.flow_command)
-        command = controller.step(plant.frame(), plant.position[0].numpy(), plant.meter())
-        seconds += period
-    after, before = plant.surface[0].numpy(), plant.world.substrate[0].numpy()
-    return {
-        "duration_s": seconds,
+    plant = TroubledCell(cell, SCENARIOS[scenario], seed)
+    ending = run_whole_job(plant, Controller(cell, switches_valve=True))
+    layer = (plant.surface - plant.world.substrate)[0].numpy()
+    return ending.figures | {
         "volume_m3": float(plant.sprayed),
-        "rrms_mm": job_metrics(cell, after, float(plant.sprayed), before)["rrms_mm"],
-        "accepted_percent": 100.0 * (command.verdict == "accepted"),
-        "spilled_m3": float((after - before)[~cell.surface.mask].sum() * cell.surface.cell_area),
-        "reason": f"{command.verdict}: {command.reason}",
+        "spilled_m3": float(layer[~cell.surface.mask].sum() * cell.surface.cell_area),
+        "reason": f"{ending.verdict}: {ending.reason}",
     }
 
 
@@ -115,7 +108,7 @@ def agreement(
 ) -> None:
     """Each figure as forecast, and as the mean of whole jobs. Those in `log` are not run again."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    print(f"| Cell | Scenario | {' | '.join(FIGURES)} |\n{'|---' * 6}|")
+    print(f"| Cell | Scenario | Time, s | Concrete, m³ | Rrms, mm | Accepted, % |\n{'|---' * 6}|")
     with log.open("a+") as file:
         file.seek(0)
         done = {(job["cell"], job["seed"]): job for job in map(json.loads, file)}
