@@ -21,7 +21,8 @@ def run(tmp_path, cell, *options):
 def test_a_deeper_scan_takes_the_concrete_and_the_time_that_fill_it(tmp_path, capsys):
     cell = PANEL.changed(surface={"tolerance": 0.012}, spray={"rebound": 0.2})
     np.save(tmp_path / "scan.npy", np.full((50, 50), -0.03))
-    assert run(tmp_path, cell, "--scan", str(tmp_path / "scan.npy"), "--json") == 0
+    options = "--scan", str(tmp_path / "scan.npy"), "--scenario", "steady", "--json"
+    assert run(tmp_path, cell, *options) == 0
     result = json.loads(capsys.readouterr().out)
     # The benchmark's best dwell pattern loses 26% at the edges.
     assert result["volume_m3"] == pytest.approx(1.26 * 1.6**2 * 0.08 / 0.8, rel=0.06)
