@@ -26,6 +26,7 @@ from arepo_ros.conversions import messages
 from arepo_ros.conversions.images import read_heightmap
 from arepo_ros.conversions.status import describe_status, next_status
 
+DEMO_TICK = 3 * TICK  # s of real time; more repeats would only slow a machine that is already late
 LEVELS = {State.FAULT: Level.ERROR, State.IDLE: Level.WARN}
 FAIR_GAIN = (0.75, 1.25)  # of measured over commanded speed; beyond it, the user is told
 
@@ -62,8 +63,10 @@ class NozzleControllerNode(CellNode):
         self.get_logger().info(
             "dry run" if self.supervisor.dry_run else "nothing moves before start"
         )
-        self.timer = self.every(TICK, self.send, steady=True)
-        if self.get_parameter("use_sim_time").value:
+        sim_time = self.get_parameter("use_sim_time").value
+        waits = sim_time and not self.in_real_cell  # the demo's clock waits for every command
+        self.timer = self.every(DEMO_TICK if waits else TICK, self.send, steady=True)
+        if sim_time:
             self.every(TICK, self.keep_up)
 
     def keep_up(self) -> None:

@@ -52,7 +52,7 @@ class SimNode(CellNode):
         self.commanded_at = self.command_stamp = -math.inf
         speed = self.setting("speed", 0.0)  # of a clock of its own; 0 for the wall clock
         self.pace = Pace(self.cell.control.period, speed, EPOCH) if speed else None
-        self.moved_at = self.exposed_at = self.now()
+        self.moved_at = self.posed_at = self.exposed_at = self.now()
         self.status = Status()
         self.scan_frames = 0
 
@@ -97,12 +97,14 @@ class SimNode(CellNode):
         assert pace
         if not pace.due_in(steady := time.monotonic()):
             # The pose follows the command of its time, as no real one could come before that.
-            if pace.commanded >= EPOCH:  # the controller has heard this clock
+            heard = pace.commanded >= EPOCH  # the controller has this clock
+            if heard and pace.now > self.posed_at + pace.step / 2:
                 self.tick()
-                if pace.now > self.exposed_at + self.cell.control.period - pace.step / 2:
-                    self.expose()
+            if heard and pace.now > self.exposed_at + self.cell.control.period - pace.step / 2:
+                self.expose()
             pace.advance(steady)
-            self.advance()
+            if pace.now > self.moved_at + pace.step / 2:  # not for every step of a crawl
+                self.advance()
             self.clock_out.publish(Clock(clock=messages.to_time(pace.now)))
         self.timer.timer_period_ns = math.ceil(1e9 * pace.due_in(time.monotonic()))
         self.timer.reset()
@@ -138,7 +140,8 @@ class SimNode(CellNode):
         return now
 
     def tick(self) -> None:
-        pose = PoseStamped(header=messages.to_header(self.advance()))
+        self.posed_at = self.advance()
+        pose = PoseStamped(header=messages.to_header(self.posed_at))
         point, attitude = pose.pose.position, pose.pose.orientation
         point.x, point.y = self.simulator.position[0].tolist()
         point.z = self.cell.nozzle.standoff
