@@ -53,7 +53,8 @@ def measure(name: str, path: Path, runs: int) -> str:
 
 def repeat_inputs(source: Path, folder: Path, times: int) -> None:
     """The inputs of `source` over and over, as one long job of someone else's controller."""
-    kept = {f"{SIM_NAMESPACE}/{t.name}": t for t in (topics.HEIGHTMAP, topics.POSE, topics.VALVE)}
+    stamped = topics.HEIGHTMAP, topics.POSE
+    kept = {f"{SIM_NAMESPACE}/{t.name}": t for t in (*stamped, topics.VALVE, topics.FLOW_COMMAND)}
     writer = BagWriter(folder, kept | {f"{SIM_NAMESPACE}/recording": RECORDING}, "")
     with Bag(source) as bag:
         (notes,) = bag.entries({f"{PREFIX}{SIM_NAMESPACE}/recording"})
@@ -63,7 +64,7 @@ def repeat_inputs(source: Path, folder: Path, times: int) -> None:
     for later in range(0, times * length, length):
         for stored, received, _, data in entries:
             topic = stored.removeprefix(PREFIX)
-            if kept[topic] != topics.VALVE:  # a header's seconds follow the 4 bytes that open CDR
+            if kept[topic] in stamped:  # a header's seconds follow the 4 bytes that open CDR
                 seconds = int.from_bytes(data[4:8], "little") + later
                 data = data[:4] + seconds.to_bytes(4, "little") + data[8:]
             writer.add(topic, data, received + later * 10**9, received + later * 10**9)

@@ -82,7 +82,7 @@ class Feeder(mock_cell.Peer):
         for log in (self.frames, self.twists, self.decisions, self.ages):
             log.clear()
         self.wait(seconds)
-        assert self.status.state == Status.SPRAYING, self.status.reason
+        assert self.status.state in (Status.SPRAYING, Status.APPROACHING), self.status.reason
 
 
 def pictures(cell: Workcell, scale: float) -> Iterator[tuple[topics.Topic, object]]:

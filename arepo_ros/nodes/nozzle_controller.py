@@ -27,6 +27,7 @@ from arepo_ros.conversions.images import read_heightmap
 from arepo_ros.conversions.status import describe_status, next_status
 
 DEMO_TICK = 3 * TICK  # s of real time; more repeats would only slow a machine that is already late
+OVERDUE = 1.25 * TICK  # s of a simulated clock; at real time's pace, the steady timer comes first
 LEVELS = {State.FAULT: Level.ERROR, State.IDLE: Level.WARN}
 FAIR_GAIN = (0.75, 1.25)  # of measured over commanded speed; beyond it, the user is told
 
@@ -39,7 +40,7 @@ class NozzleControllerNode(CellNode):
         self.camera_fault = ""
         self.poses = PoseReader(self)
         self.frame = self.arm.command_frame or messages.FRAME
-        self.status = Status()
+        self.status, self.sent_at = Status(), 0.0
         self.own_stamps: deque[Time] = deque(maxlen=4 * topics.STATUS.depth)
         self.link = ArmLink(self)
         self.servo = None
@@ -70,9 +71,10 @@ class NozzleControllerNode(CellNode):
             self.every(TICK, self.keep_up)
 
     def keep_up(self) -> None:
-        """A simulated arm needs a command every TICK of its own time, which may pass faster."""
-        self.timer.reset()
-        self.send()
+        """A simulated arm needs its commands as often in its own time, which may pass faster."""
+        if self.now() - self.sent_at > OVERDUE:
+            self.timer.reset()
+            self.send()
 
     def on_pose(self, message: PoseStamped) -> None:
         now = self.now()
@@ -135,7 +137,7 @@ class NozzleControllerNode(CellNode):
 
     def send(self) -> None:
         now, job, servo = self.now(), self.supervisor, self.servo
-        steady = time.monotonic()
+        steady, self.sent_at = time.monotonic(), now
         job.interlock = self.pulse.beat(steady, now) or self.camera_fault
         try:
             axes = self.poses.axes_in(self.frame, now)
