@@ -245,13 +245,13 @@ class Session:
         earlier = layer.bookmark if layer and layer.matches(self.cell, scan) else None
         assert self._position is not None
         self._belief = belief = clocked.begin(scan, self._position[:2], now, earlier)
-        self.resumed, mark = earlier is not None, clocked.bookmark
+        self.resumed = earlier is not None
         self.jobs += self._tracking and self._counted != self._started
         self._counted = self._started
         self._dust = DustWatch(self.cell, now, scan, belief.uncertainty)
         # So near the goal, the thinnest new coat would do more harm than good.
-        need = (clocked.staging.band.aim - belief.estimate)[self.cell.surface.mask]
-        full = bool(need.mean() < (0 if mark.progress else clocked.staging.least_coat))
+        under_way = clocked.staging.takes_up_guide and belief.progress < 1
+        full = not (under_way or clocked.staging.wants_coat(belief.estimate))
         self._sequence, self._entry = Sequence(clocked, full), clocked.start_xy
         self._outlook = Outlook(self._started, self._entry, belief.progress, full, pump=belief.pump)
         self._sprayed, self._sprayed_at, self._landed_at = False, None, now

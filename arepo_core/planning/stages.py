@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 
+from arepo_core.geometry.places import Cells, blurred
 from arepo_core.planning.path_fit import PathCost
 from arepo_core.planning.raster import Raster, RasterDesign, coats_for, thinnest_coat, top_speed
 from arepo_core.spray.metrics import fineness, goal_surface, limits
@@ -20,6 +21,7 @@ from arepo_core.workcell import Workcell
 BLIND = 0.24  # the blindness where nothing is seen: the deviation of the flow itself
 CARRIED = 0.3  # share of a coat's squared error that outlasts the next, where nothing is seen
 SMOOTHING = 2.2  # segments; the pump could not follow a finer plan
+MOSTLY = 0.92  # of the surface; lanes can bend round the rest
 ROOM = 0.6  # of the fineness, by which a job aims above `min_thickness` at least
 
 
@@ -62,6 +64,8 @@ class Stage:
     name: str
     raster: Raster
     goal: NDArray  # [rows, columns] m
+    need: NDArray  # [rows, columns] m that a coat's raster was planned to add; 0 in a mend
+    start: tuple[float, float]  # m, from where it was planned
     coat: Coat | None  # None for a mend
     open_ended: bool = False  # the valve stays open, until the mean height is on the goal
 
@@ -77,6 +81,16 @@ def band_over(cell: Workcell, substrate: NDArray) -> Band:
     room = max(2 * BLIND * finest_coat(cell), ROOM * fineness(cell))
     safe = np.minimum(lowest + room, (lowest + highest) / 2)
     return Band(lowest, np.maximum(goal_surface(cell, substrate), safe), highest)
+
+
+def lacking(cell: Workcell, need: NDArray) -> Cells:
+    """The cells that a coat is to cover: all, unless many `need` less than any pass would lay."""
+    mask = cell.surface.mask
+    nearby = blurred(cell, (need * mask).astype(np.float32)) / blurred(cell, np.float32(mask)).clip(
+        min=1e-6
+    )
+    cells = mask & (nearby > 0.5 * finest_coat(cell))
+    return mask if cells.sum() >= MOSTLY * mask.sum() else cells
 
 
 def coat_error(cell: Workcell, thickness: float, blindness: float) -> float:

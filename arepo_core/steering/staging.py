@@ -1,5 +1,6 @@
 """One job's stages: each is planned when it is due, and steered with the same estimate."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from arepo_core.errors import InputError
 from arepo_core.geometry.places import Cells, blurred
 from arepo_core.methods import Method
 from arepo_core.planning.mend import plan_mend
-from arepo_core.planning.raster import ORIGIN, at_flow, at_speed, thinnest_coat
+from arepo_core.planning.raster import ORIGIN, at_flow, at_speed, plan_raster, thinnest_coat
 from arepo_core.planning.stages import (
     BLIND,
     Coat,
@@ -17,6 +18,7 @@ from arepo_core.planning.stages import (
     band_over,
     coat_error,
     finest_coat,
+    lacking,
     size_coat,
     with_pump,
 )
@@ -30,6 +32,7 @@ SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no spee
 TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
 LEAST_BLINDNESS = 0.04  # the lanes' ripple and the arm's turns leave this much in any air
 WORTH_A_COAT = 0.8  # of the finest; what lacks less is left to the mend
+LEAST_SHARE, LEAST_AREA = 0.25, 100.0  # of the surface, and sigmas squared; so is a smaller part
 BLURRING = 0.75  # what a blur over one sigma leaves of the errors that flow makes
 MAX_COATS = 8  # stages; a job that needs more is not gaining on its goal
 GUIDED = ("paced", "blind", "replanned")  # the courses that follow a raster
@@ -63,21 +66,21 @@ class Staging:
         self.speed = earlier.speed if earlier else 1.0  # share of the commanded that the arm has
         self.blindness, self.coats = BLIND, 1
         self._doubts: list[float] = []  # of the flow factor, in each period of this stage
-        self._fresh, self._start = earlier is None, earlier.start if earlier else ORIGIN
-        self._need = self.goal - heights
+        self._bare = earlier is None
         # The old guide comes first, since no new raster can be as thin as the end of a job.
-        options = []
+        roughness = math.inf
         if earlier and earlier.need.any():
             coat = Coat(earlier.reserve, earlier.share, 0.0)
-            stage = self._coat(heights, coat, earlier.start, earlier.need)
-            steering = self._steering_for(stage, heights, variance)
-            options.append((find_place(steering, earlier.progress), stage, steering, earlier.need))
-        if not options or options[0][0] > cell.surface.tolerance:
+            self.stage = self._coat(heights, coat, earlier.start, earlier.need)
+            self.steering = self._steering_for(self.stage, heights, variance)
+            roughness = find_place(self.steering, earlier.progress)
+        self.takes_up_guide = roughness <= cell.surface.tolerance
+        if not self.takes_up_guide:
             stage = self._coat(heights, self.size(heights), ORIGIN)
             steering = self._steering_for(stage, heights, variance)
-            options.append((forecast_roughness(steering), stage, steering, self._need))
-        _, self.stage, self.steering, self._need = best = min(options, key=lambda it: it[0])
-        self._start = earlier.start if earlier and best[3] is earlier.need else ORIGIN
+            self.takes_up_guide = roughness <= forecast_roughness(steering)
+            if not self.takes_up_guide:
+                self.stage, self.steering = stage, steering
 
     @property
     def cell(self) -> Workcell:
@@ -93,17 +96,11 @@ class Staging:
     def agents_steer(self) -> bool:
         return self.steering.method.course == self._method.course
 
-    @property
-    def least_coat(self) -> float:
-        """The mean need, in m, below which a coat would do more harm than good."""
-        least = self._described.surface.tolerance / 2
-        return WORTH_A_COAT * finest_coat(self.cell) if self.finishes else least
-
     def bookmark(self, scanned: Cells) -> Bookmark:
-        reserve, share, _ = self.stage.coat or Coat(0.0, 1.0, 0.0)
-        need, progress = self._need * bool(self.stage.coat), self.steering.memory.progress.item()
+        stage, progress = self.stage, self.steering.memory.progress.item()
+        reserve, share, _ = stage.coat or Coat(0.0, 1.0, 0.0)
         return Bookmark(
-            self.substrate, need, progress, scanned, self.speed, self._start, reserve, share
+            self.substrate, stage.need, progress, scanned, self.speed, stage.start, reserve, share
         )
 
     def note_spraying(self) -> None:
@@ -117,16 +114,22 @@ class Staging:
         self.goal = np.where(cells, np.maximum(self.band.aim, self.substrate), before)
         self.steering.memory.goal += self.goal - before
 
-    def left(self, heights: NDArray) -> float:
-        """The mean of what `heights` lack, in m."""
-        return float((self.goal - heights).clip(min=0)[self._described.surface.mask].mean())
+    def wants_coat(self, heights: NDArray) -> bool:
+        """Whether a new coat on `heights` would do more good than harm."""
+        cell, mask = self.cell, self._described.surface.mask
+        if not self.finishes:
+            return bool((self.band.aim - heights)[mask].mean() >= cell.surface.tolerance / 2)
+        cells = lacking(cell, self.goal - heights)
+        least = min(
+            LEAST_SHARE * mask.sum(), LEAST_AREA * cell.spray.sigma**2 / cell.surface.cell_area
+        )
+        return cells.sum() >= least and self._left(heights) >= WORTH_A_COAT * finest_coat(cell)
 
     def size(self, heights: NDArray) -> Coat:
         """The next coat on `heights`."""
         if not self.finishes:
             return Coat(0.0, 1.0, 0.0)
-        blindness = BLIND if self.coats >= MAX_COATS else self.blindness
-        coat = size_coat(self.cell, self.left(heights), blindness, self._method.finish)
+        coat = size_coat(self.cell, self._left(heights), self.blindness, self._method.finish)
         return coat if self.coats < MAX_COATS else coat._replace(reserve=0.0)
 
     def weigh_coat(self, looked: bool) -> None:
@@ -138,16 +141,16 @@ class Staging:
         # What is finer than the footprint comes from the path, and no further coat would mend it.
         error = panel.centred((self.estimate - self.stage.goal)[None])[0]
         error = panel.roughness(blurred(self._described, error)[None]).item() / BLURRING
-        seen = error / coat_error(self.cell, panel.mean(self._need).item(), 1.0) * looked
+        seen = error / coat_error(self.cell, panel.mean(self.stage.need).item(), 1.0) * looked
         self.blindness = float(np.clip(max(expected, seen), LEAST_BLINDNESS, BLIND))
 
     def next_coat(self, start: Point) -> bool:
         """Returns whether there is one to lay."""
         heights = self.estimate
-        if self.left(heights) < self.least_coat:
+        if not self.wants_coat(heights):
             return False
         self.coats += 1
-        self._take_up(self._coat(heights, self.size(heights), start), start)
+        self._take_up(self._coat(heights, self.size(heights), start))
         return True
 
     def mend(self, lack: NDArray, room: NDArray, thin: Cells, start: Point, last: bool) -> bool:
@@ -156,7 +159,7 @@ class Staging:
             return False
         raster, laid = found
         name = "mending the thin places" if last else "filling where material fell"
-        self._take_up(Stage(name, raster, self.estimate + laid, None), start)
+        self._take_up(Stage(name, raster, self.estimate + laid, 0 * laid, start, None))
         return True
 
     def slow_down(self, speed: float, start: Point) -> None:
@@ -164,7 +167,7 @@ class Staging:
 
         Raises InputError if so slow an arm cannot lay so little.
         """
-        cell, left = at_speed(self._described, speed), self.left(self.estimate)
+        cell, left = at_speed(self._described, speed), self._left(self.estimate)
         pass_ = finest_coat(cell) if self.finishes else thinnest_coat(cell)
         if self.stage.coat and pass_ > left + OVERSHOOT * cell.surface.target_thickness:
             raise InputError(
@@ -173,34 +176,43 @@ class Staging:
             )
         self.speed = speed
         if self.stage.coat:  # a mend is slow enough for any arm
-            self._take_up(self._coat(self.estimate, self.size(self.estimate), start), start)
+            self._take_up(self._coat(self.estimate, self.size(self.estimate), start))
         self.steering.arm = self.steering.arm.restarted()
+
+    def _left(self, heights: NDArray) -> float:
+        """The mean of what `heights` lack, in m, over the part that a coat would cover."""
+        need, mask = (self.goal - heights).clip(min=0), self._described.surface.mask
+        cells = lacking(self.cell, need) if self.finishes else mask
+        return float(need[cells if cells.any() else mask].mean())
 
     def _coat(
         self, heights: NDArray, coat: Coat, start: Point, need: NDArray | None = None
     ) -> Stage:
         """A raster that adds `need`, by default what `heights` lack of the coat's goal."""
-        below = coat.reserve or min(coat.error / 2, self._method.finish.low * fineness(self.cell))
+        design, method = self._method.finish, self._method_for(start)
+        below = coat.reserve or min(coat.error / 2, design.low * fineness(self.cell))
         goal = np.maximum(self.goal - below, heights).astype(np.float32)
-        self._need = need = goal - heights if need is None else need
-        cell, method = at_flow(self.cell, coat.share), self._method_for(start)
-        if self.finishes:
-            down = max(method.finish.turndown, self.cell.spray.lowest_share / coat.share)
-            design = replace(method.raster, headroom=down * method.raster.headroom)
-            method = replace(method, raster=design)
-        hops = self.finishes and method.course in GUIDED
-        raster = raster_for(cell, method, need, start, hops, self._fresh and self.coats == 1)
+        need = goal - heights if need is None else need
+        cell, bare = at_flow(self.cell, coat.share), self._bare and self.coats == 1
         if not self.finishes:
-            return Stage("spraying", raster, goal, coat, open_ended=True)
-        raster = with_pump(self.cell, raster, coat, method.finish)
+            raster = raster_for(cell, method, need, start, bare=bare)
+            return Stage("spraying", raster, goal, need, start, coat, open_ended=True)
+        turndown = max(design.turndown, self.cell.spray.lowest_share / coat.share)
+        layout = replace(
+            method.raster, headroom=turndown * method.raster.headroom, cost=design.cost
+        )
+        guided, region = method.course in GUIDED, lacking(self.cell, need)
+        if guided and region.any() and (region != cell.surface.mask).any():
+            raster = plan_raster(cell, need, layout, start, hops=True, region=region)
+        else:
+            raster = raster_for(cell, replace(method, raster=layout), need, start, guided, bare)
+        raster = with_pump(self.cell, raster, coat, design)
         name = f"coat {self.coats}" if coat.reserve else "the last coat"
-        return Stage(name, raster, goal, coat, open_ended=not hops)
+        return Stage(name, raster, goal, need, start, coat, open_ended=not guided)
 
     def _method_for(self, start: Point) -> Method:
         cell, method = self.cell, self._method
         pass_ = finest_coat(cell) if self.finishes else thinnest_coat(cell)
-        if self.finishes:
-            method = replace(method, raster=replace(method.raster, cost=method.finish.cost))
         tight = cell.surface.target_thickness < SPARE_PASSES * pass_
         if self.speed < 1 and tight:
             # A second coat corrects the first, which is worth more than speed to spare.
@@ -210,17 +222,15 @@ class Staging:
             method = replace(method, course="replanned")  # no agent has trained on such a plan
         return method
 
-    def _steering_for(
-        self, stage: Stage, heights: NDArray, variance: NDArray, start: Point = ORIGIN
-    ) -> Steering[NDArray]:
-        method = self._method_for(start)
+    def _steering_for(self, stage: Stage, heights: NDArray, variance: NDArray) -> Steering[NDArray]:
+        method = self._method_for(stage.start)
         if not stage.coat and method.course != "blind":
             method = replace(method, course="paced")
         return Steering(self.cell, method, heights[None], variance[None], stage)
 
-    def _take_up(self, stage: Stage, start: Point) -> None:
+    def _take_up(self, stage: Stage) -> None:
         old = self.steering
         variance = old.state.variance.reshape(self.goal.shape)
-        self.steering = self._steering_for(stage, self.estimate, variance, start)
+        self.steering = self._steering_for(stage, self.estimate, variance)
         self.steering.carry_over(old)
-        self.stage, self._start, self._doubts = stage, start, []
+        self.stage, self._doubts = stage, []

@@ -54,7 +54,7 @@ class Rehearsal:
         clocked, scan, stages = self._clocked, self._plant.first_scan(), []
         clocked.begin(scan, self._nozzle, 0.0)
         staging, shut = clocked.staging, ValveLog(0.0)
-        sequence = Sequence(clocked, staging.left(scan) < staging.least_coat)
+        sequence = Sequence(clocked, not staging.wants_coat(clocked.staging.estimate))
 
         def goes_on() -> bool:
             return sequence.prepare(self._now, State.APPROACHING, shut, self._nozzle)
