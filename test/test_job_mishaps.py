@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from scipy.spatial.transform import Rotation
-from test_job_whole import CELL, FLOW, LAYER, RELIEF, TARGET, Job, X, Y, assert_even
+from test_job_whole import CELL, FLOW, LAYER, RELIEF, SIGMA, TARGET, Job, X, Y, assert_even
 
 from arepo_core.job.layer_store import LayerStore
 from arepo_core.job.states import State
@@ -274,13 +274,24 @@ def test_a_good_layer_is_inspected_and_accepted():
     assert abs(job.surface - TARGET).max() < 0.008
 
 
-def test_a_slab_that_falls_is_rejected_by_place_and_the_rest_is_not_overfilled():
+def test_a_slab_with_sheer_edges_is_filled_and_rejected_by_place_and_the_rest_is_not_overfilled():
     job = Job(ROOMY).until_progress(0.85)
     job.surface[PATCH] = 0
     job.finish()
     assert job.supervisor.verdict == "rejected"
     assert "fallen off around x = 0.5" in job.supervisor.outlook.notice.replace("0.6", "0.5")
-    assert job.surface[~PATCH].mean() == pytest.approx(TARGET, abs=0.001)
+    assert job.surface[PATCH].mean() > 0.7 * TARGET
+    beyond = np.maximum(abs(X - 0.6), abs(Y - 0.3)) > 0.15 + SIGMA
+    assert abs(job.surface[beyond] - TARGET).max() < ROOMY.surface.tolerance
+
+
+def test_nothing_is_mended_while_something_stands_on_the_layer():
+    job = Job(ROOMY)
+    job.until(lambda: job.state is State.INSPECTING)
+    job.surface += 0.1 * PATCH - 0.012 * (np.hypot(X - 0.2, Y - 0.3) < 0.12)
+    ticks = len(job.valves)
+    assert job.finish().supervisor.verdict == "rejected"
+    assert not any(job.valves[ticks:])
 
 
 def test_what_the_camera_cannot_see_is_never_accepted():

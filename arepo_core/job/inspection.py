@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.estimation.noise import Noise
+from arepo_core.estimation.scan import SCAN_NOISE
 from arepo_core.geometry.places import centre, place
 from arepo_core.spray.metrics import fineness, goal_surface, limits
 from arepo_core.workcell import Workcell
@@ -88,8 +89,7 @@ def judge(
 
 def counted_substrate(cell: Workcell, substrate: NDArray) -> NDArray:
     """A level can be judged where the substrate was never seen, unless a thickness counts too."""
-    matters = cell.surface.mode == "layer" or cell.surface.min_thickness
-    return substrate if matters else np.nan_to_num(substrate)
+    return substrate if cell.surface.counts_thickness else np.nan_to_num(substrate)
 
 
 def _limits(cell: Workcell, substrate: NDArray) -> tuple[NDArray, NDArray]:
@@ -170,7 +170,8 @@ class Inspection:
     @property
     def shortfall(self) -> NDArray:
         """[rows, columns] m by which each cell may be too thin; NaN where that is not known."""
-        lack = self._lowest + WARY * self._deviation - self.heights
+        first_scan = SCAN_NOISE * self._noise * self.cell.surface.counts_thickness
+        lack = self._lowest + WARY * np.hypot(self._deviation, first_scan) - self.heights
         return lack.clip(min=0) * self._mask
 
     def judgement(self, offset: NDArray | float = 0.0) -> Judgement:

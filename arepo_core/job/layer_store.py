@@ -40,7 +40,7 @@ class LayerStore:
             if layer:
                 self._source = path
                 return layer.on_grid(shape)
-            if damaged and self._cell.surface.mode == "layer":  # going on would double the layer
+            if damaged and self._cell.surface.counts_thickness:  # going on would double the layer
                 raise InputError(
                     f"cannot read the unfinished layer {path}; delete it to begin a new layer"
                 )

@@ -22,10 +22,12 @@ MEND_MARGIN = 0.3  # of the fineness, by which a mend aims inside the limits
 
 
 class Phase(Enum):
+    """Where a job stands in its sequence."""
+
     LAYING = auto()
     HOPPING = auto()
     LOOKING = auto()
-    PLANNING = auto()  # the next coat; it is announced a period ahead, like the next
+    PLANNING = auto()  # the next coat; both kinds of planning are announced a period ahead
     DIAGNOSING = auto()  # the inspection has found thin places, and a mend is to be planned
     LAID = auto()
 
@@ -42,7 +44,7 @@ class Sequence:
         self.entry = clocked.start_xy
         self.mends, self._lack = 0, math.inf
         self._inspection: Inspection | None = None
-        self._last = True  # the present stage, unless it is a coat with a reserve
+        self._filling = False  # the present stage fills holes, and coats are to follow
         self._doubts: list[tuple[float, float]] = []  # s and m, all through a look
 
     @property
@@ -77,13 +79,13 @@ class Sequence:
             clocked.hop()
         elif self.phase is Phase.PLANNING:
             clocked.staging.weigh_coat(looked=True)
-            self._last = not self._fill_holes(at)
-            if self._last and not clocked.next_coat(self.entry):
+            self._filling = self._fill_holes(at)
+            if not (self._filling or clocked.next_coat(self.entry)):
                 self.phase = Phase.LAID
                 return False
         elif self.phase is Phase.DIAGNOSING:
             if not self._mend(at):
-                self.phase, self.mends = Phase.LAID, MAX_MENDS
+                self.phase, self._lack = Phase.LAID, 0.0
                 return False
         else:
             return False
@@ -130,7 +132,7 @@ class Sequence:
         coat = staging.stage.coat
         if onward := clocked.next_run:
             self.phase, self.entry = Phase.HOPPING, onward
-        elif self._last and not (coat and coat.reserve):
+        elif not (self._filling or (coat and coat.reserve)):
             self.phase = Phase.LAID
         else:
             staging.weigh_coat(looked=False)
@@ -143,8 +145,9 @@ class Sequence:
 
     def _sure(self, belief: Belief) -> bool:
         staging = self._clocked.staging
-        error = max(staging.size(belief.estimate).error, fineness(self._cell) / 6)
-        return self._doubt(belief) <= self._clocked.method.finish.look * error
+        design = self._clocked.method.finish
+        error = max(staging.size(belief.estimate).error, design.finish * fineness(self._cell))
+        return self._doubt(belief) <= design.look * error
 
     def _seen(self, now: float, belief: Belief) -> bool:
         """Whether a longer look would not be worth its time."""
@@ -162,7 +165,11 @@ class Sequence:
         if not (fell := clocked.admit_losses()).any():
             return False
         need = staging.goal - staging.estimate
-        beside = widened(fell, 4) & ~fell & self._cell.surface.mask
+        beside = (
+            widened(fell, math.ceil(2 * self._cell.spray.sigma / self._cell.surface.resolution))
+            & ~fell
+            & self._cell.surface.mask
+        )
         level = float(np.median(need[beside])) if beside.any() else float(need.max())
         lack = need - level - self._cell.surface.tolerance / 2
         return clocked.mend(lack, need - level / 3, fell & (lack > 0), nozzle, last=False)

@@ -14,7 +14,7 @@ from arepo_core.job.closeout import Closeout
 from arepo_core.job.inspection import Inspection
 from arepo_core.job.sequence import Sequence
 from arepo_core.job.states import Outlook, State
-from arepo_core.job.unfinished import UnfinishedLayer
+from arepo_core.job.unfinished import UnfinishedLayer, finished
 from arepo_core.methods import Method
 from arepo_core.planning.raster import ORIGIN
 from arepo_core.safety.dust import DustWatch
@@ -31,6 +31,7 @@ SURVEY_INTERVAL = 0.4  # s between looks at whether a job could start
 # Shares of the planned speed below which it pays to plan anew: on bare ground, and later.
 SLOWER_AT_FIRST, SLOWER_LATER = 0.9, 0.85
 STATUS_TIMEOUT = SILENCE + 0.1  # s; by then the watchdog has shut a silent controller's valve
+ALREADY_LAID = "; this layer was there already: for a second one, call `cancel` and then `start`"
 
 
 class Session:
@@ -324,22 +325,16 @@ class Session:
         if closeout.vantage:
             self._outlook = replace(self._outlook, entry=closeout.vantage, blind=True)
         judged, inspection = closeout.judgement, closeout.inspection
-        if judged is None or (
-            self._at_work and not self._over and self._sequence.consider(inspection)
-        ):
+        may_mend = self._at_work and not self._over
+        if judged is None or (may_mend and self._sequence.consider(inspection)):
             return
         if not self._over:
-            self._keep_layer(inspection.heights)
-        self._outlook = replace(self._outlook, verdict=judged.verdict, finding=judged.reason)
-
-    def _keep_layer(self, seen: NDArray) -> None:
-        """Remember a finished layer whose substrate matters, so that `start` lays no second."""
-        surface, mark = self.cell.surface, self._clocked.bookmark
-        self.unfinished = None
-        if self._clocked.staging.finishes and (surface.mode == "layer" or surface.min_thickness):
-            heights = np.where(np.isnan(seen), self._clocked.staging.estimate, seen)
-            mark = replace(mark, need=0 * mark.need, progress=0.0)
-            self.unfinished = UnfinishedLayer(mark, heights.astype(np.float32))
+            staging = self._clocked.staging
+            heights = np.where(np.isnan(inspection.heights), staging.estimate, inspection.heights)
+            kept = staging.finishes and self.cell.surface.counts_thickness
+            self.unfinished = finished(self._clocked.bookmark, heights) if kept else None
+        finding = judged.reason + ALREADY_LAID * (self.resumed and not self._sprayed)
+        self._outlook = replace(self._outlook, verdict=judged.verdict, finding=finding)
 
     def _check_clock(self, now: float) -> None:
         """After a jump back, every time that was noted lies in the future: scan anew."""

@@ -16,7 +16,7 @@ from arepo_core.workcell import Workcell
 FORMAT = 3
 # Shares of the cells that may differ. The last strokes before a crash were never noted.
 LOWER_SHARE, HIGHER_SHARE = 0.1, 0.4
-FALLEN_SHARE = 0.4
+FALLEN_SHARE = 0.4  # where it is our own material that is gone, and the rest has not moved
 GONE = 0.3  # of what was laid; with less of it left, the panel is a fresh one
 ALIKE = 0.6  # share of the cells that agree, but for a shift and a tilt, on the same rock
 
@@ -95,3 +95,8 @@ class UnfinishedLayer:
         progress, speed = float(vector[1]), round(speed, 2)
         mark = Bookmark(substrate, need, progress, scanned > 0, speed, (x, y), reserve, share)
         return cls(mark, estimate)
+
+
+def finished(mark: Bookmark, heights: NDArray) -> UnfinishedLayer:
+    """The record of a layer that has its verdict, so that `start` mends it and lays no second."""
+    return UnfinishedLayer(replace(mark, need=0 * mark.need, progress=0.0), heights.astype("f4"))

@@ -86,10 +86,9 @@ def band_over(cell: Workcell, substrate: NDArray) -> Band:
 def lacking(cell: Workcell, need: NDArray) -> Cells:
     """The cells that a coat is to cover: all, unless many `need` less than any pass would lay."""
     mask = cell.surface.mask
-    nearby = blurred(cell, (need * mask).astype(np.float32)) / blurred(cell, np.float32(mask)).clip(
-        min=1e-6
-    )
-    cells = mask & (nearby > 0.5 * finest_coat(cell))
+    inside = mask.astype(np.float32)
+    least = 0.5 * finest_coat(cell) * blurred(cell, inside)
+    cells = mask & (blurred(cell, need.astype(np.float32) * inside) > least)
     return mask if cells.sum() >= MOSTLY * mask.sum() else cells
 
 

@@ -104,7 +104,7 @@ class Audit:
                 self.changes.look(period.end, frame)
             # Growth where nothing was sprayed has a likelier cause than the flow.
             if not self.changes.brewing and (running or self._shut_for < DRAINED_AFTER):
-                self.flow.hear(*ledger.settle(frame), inflated=ledger.hazy)
+                self.flow.hear(*ledger.settle(frame), inflated=ledger.hazy, pump=period.pump)
         self._watch_valve(period, frame)
 
     def for_filter(self, frame: NDArray, running: bool) -> NDArray:

@@ -17,7 +17,6 @@ from arepo_core.planning.course import Course
 from arepo_core.planning.guide import SAMPLES_PER_SEGMENT
 from arepo_core.safety.audit import Audit, Period
 from arepo_core.safety.budget import Budget
-from arepo_core.safety.evidence.changes import WIDESPREAD
 from arepo_core.spray.deposit import deposit
 from arepo_core.spray.pump import USUAL_LAG, PumpLog
 from arepo_core.steering.resumption import Bookmark
@@ -132,12 +131,13 @@ class ClockedSteering:
     def admit_view(self, heights: NDArray) -> bool:
         """Go on from what an inspection saw, [rows, columns] in m and NaN where nothing.
 
-        Returns False, and changes nothing, if the camera or the panel may have moved meanwhile.
+        Returns False, and changes nothing, if something is in the way, or the camera or the panel
+        may have moved.
         """
         ledger, state, seen = self.audit.ledger, self._steering.state, np.isfinite(heights)
-        fallen = np.where(self.audit.changes.sunken(heights), ledger.height - heights, 0.0)
-        if self.audit.shift.fault() or np.count_nonzero(fallen) > WIDESPREAD * seen.sum():
+        if self.audit.changes.forbids_mend(heights) or self.audit.shift.fault():
             return False
+        fallen = np.where(self.audit.changes.sunken(heights), ledger.height - heights, 0.0)
         self.admit_losses()
         self.audit.budget.allow(0.0, fallen)
         ledger.rebase(seen, heights)

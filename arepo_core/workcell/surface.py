@@ -129,6 +129,11 @@ class Surface(Section):
         return round(self.height / self.resolution), round(self.width / self.resolution)
 
     @property
+    def counts_thickness(self) -> bool:
+        """Whether the goal depends on the substrate, and not on a level alone."""
+        return self.mode == "layer" or self.min_thickness is not None
+
+    @property
     def pitch(self) -> tuple[float, float]:
         """A cell's size along x and y in m: `resolution`, stretched so that whole cells fit."""
         rows, columns = self.shape

@@ -51,6 +51,14 @@ class Changes:
         """Where `frame` lies too low to be compared with what was laid."""
         return frame - self._ledger.height < -self._gate
 
+    def forbids_mend(self, view: NDArray) -> bool:
+        """Whether an inspection's `view` shows more of a change than some material falling off."""
+        ledger = self._ledger
+        risen = view - ledger.height > OUR_DOING * ledger.explained + self._gate
+        odd = risen | (view < self.substrate - self._gate)
+        widespread = self.sunken(view).sum() > WIDESPREAD * np.isfinite(view).sum()
+        return bool(widespread or patches(self._cell, odd).any())
+
     def look(self, time: float, frame: NDArray) -> None:
         """During a job, after the ledger has looked at `frame`."""
         ledger, seen = self._ledger, ~np.isnan(frame)

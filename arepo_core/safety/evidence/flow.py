@@ -13,6 +13,7 @@ from arepo_core.safety.evidence.ledger import Growth
 from arepo_core.safety.evidence.meter import LEAST_FLOW, NO_FLOW, MeterCheck
 
 HIGH_FLOW, HIGH_FLOW_SPAN = 1.9, 0.7  # and the volume over which it is judged
+TURNED_DOWN, DEAF, DEAF_SPAN = 0.6, 1.6, 2.0  # a pump's share; the leap in flow; and its volume
 NO_FLOW_SPAN = 1.0  # well over the longest stop of a piston pump, 0.6 s
 LITTLE_FLOW = 0.33  # over that span; what was laid before the flow stopped is still coming to light
 METER_SPAN = 2.0  # over which the meter is judged; long enough to average a piston's strokes
@@ -34,14 +35,17 @@ class FlowCheck:
         # Running totals, the newest last, so that any span is a difference.
         self._totals: deque[np.ndarray] = deque([np.zeros(len(Growth._fields) + 1)], maxlen=KEPT)
 
-    def hear(self, growth: Growth, odd: Growth, inflated: bool) -> None:
-        """`odd` is the part for which the meter read far off. Dust may have `inflated` both."""
+    def hear(self, growth: Growth, odd: Growth, inflated: bool, pump: float = 1.0) -> None:
+        """`odd` is the part for which the meter read far off. Dust may have `inflated` both.
+
+        `pump` is the share of its highest flow at which the pump should be running.
+        """
         if not growth.commanded:
             return
         self._totals.append(self._totals[-1] + np.nan_to_num([*growth, math.isnan(growth.metered)]))
         if not inflated:
             self.meter.compare(self._latest(METER_SPAN), odd)
-            self.fault = self.fault or self._too_much() or self.meter.fault
+            self.fault = self.fault or self._deaf(pump) or self._too_much() or self.meter.fault
         self.fault = self.fault or self._nothing() or self._too_little()
 
     def forget(self) -> None:
@@ -64,6 +68,17 @@ class FlowCheck:
             if span and span.flows[0] > HIGH_FLOW:
                 return self._mismatch(span, "more than the nozzle can outrun")
         return ""
+
+    def _deaf(self, pump: float) -> str:
+        """Whether the flow leaps, against what is commanded, once the pump is turned down."""
+        span, whole = self._latest(DEAF_SPAN), Growth(*self._totals[-1][:-1].tolist())
+        if pump > TURNED_DOWN or not span or span.flows[0] < DEAF * max(whole.flows[0], 1.0):
+            return ""
+        return (
+            f"the pump does not slow down when it is told to: {span.seen / span.commanded:.1f} "
+            "times the commanded flow lands; check that it hears spray/flow_command, or leave out "
+            "spray.min_flow"
+        )
 
     def _nothing(self) -> str:
         meter, span = self.meter, self._latest(NO_FLOW_SPAN)
