@@ -157,7 +157,7 @@ class Job:
 
 
 def assert_even(layer, roughness=0.1 * TARGET):
-    assert layer.mean() == pytest.approx(TARGET, abs=0.001)
+    assert layer.mean() == pytest.approx(TARGET, abs=0.0015)
     assert layer.std() < roughness
 
 

@@ -182,7 +182,7 @@ class Inspection:
     @property
     def beyond_slack(self) -> bool:
         """Whether some cell is further out of tolerance than an accepted one may be."""
-        doubt = 2 * SLACK * self.cell.surface.tolerance
+        doubt = 2 * SLACK * fineness(self.cell)
         return judge(self.cell, self.heights, self.substrate, doubt).verdict is Verdict.REJECTED
 
     @property

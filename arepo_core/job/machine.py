@@ -90,6 +90,7 @@ class JobMachine:
         ending = not self._planning and (outlook.done or outlook.blind)
         shut = ending or self._slowing or outlook.waiting
         valve_open = self.state is State.SPRAYING and may_open and not shut
+        valve_open &= self._valve.told_open or self._valve_has_rested(now)
         self._valve.note(now, valve_open)
         # The nozzle travels on until the last material has landed, or it would leave a mound.
         if self.active and self._valve.drained(now):

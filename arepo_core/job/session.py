@@ -31,6 +31,7 @@ SURVEY_INTERVAL = 0.4  # s between looks at whether a job could start
 # Shares of the planned speed below which it pays to plan anew: on bare ground, and later.
 SLOWER_AT_FIRST, SLOWER_LATER = 0.9, 0.85
 STATUS_TIMEOUT = SILENCE + 0.1  # s; by then the watchdog has shut a silent controller's valve
+STUCK = 1.0  # s without material in mid-run, longer than any arm takes to set off
 ALREADY_LAID = "; this layer was there already: for a second one, call `cancel` and then `start`"
 
 
@@ -62,6 +63,7 @@ class Session:
         self._scanner, self._repeats = Scanner(), Repeats()
         self._valve = ValveLog(cell.spray.valve_delay)
         self._status_stamp = self._latest = self._surveyed_at = self._landed_at = -math.inf
+        self._entered_at = -math.inf  # the present state
         self._sprayed_at: float | None = None  # the last pose's stamp, if material was landing
         self._poses = StreamTimeout("nozzle pose", MAX_AGE)
         self._position: Vector | None = None
@@ -86,6 +88,7 @@ class Session:
         interrupted = state in (State.IDLE, State.READY, State.FAULT)
         if interrupted and stamp > self._status_stamp + STATUS_TIMEOUT:
             self._valve.note(self._status_stamp + STATUS_TIMEOUT, False)
+        self._entered_at = self._entered_at if state is self._state else stamp
         self._status_stamp, self._state, self._arm_speed = stamp, state, arm_speed or 1.0
         self._valve.note(stamp, state is State.SPRAYING if self._dry_run else valve_open)
         self._clocked.pump.note(
@@ -175,7 +178,9 @@ class Session:
         if self._recording and self._belief:
             clocked, was_running = self._clocked, self._clocked.running
             clocked.running = self._running
-            self._belief = belief = clocked.update(now)
+            dry_for = now - max(self._landed_at, self._entered_at) - self._valve.delay
+            stuck = self._state is State.SPRAYING and self._valve.drained(now) and dry_for > STUCK
+            self._belief = belief = clocked.update(now, stuck)
             sequence = self._sequence
             if clocked.running and self._position is not None:
                 sequence.update(now, belief, self._state, self._valve, self._position[:2])

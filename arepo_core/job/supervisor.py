@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from arepo_core.arm.stall import STILL_AFTER
 from arepo_core.arrays import Vector, shorten
 from arepo_core.geometry.rotations import Matrix
 from arepo_core.job.approach import towards
@@ -128,7 +129,10 @@ class Supervisor(JobMachine):
         if self.state in (State.IDLE, State.READY):
             complaint = self._refusal(now)
             self._enter(State.IDLE if complaint else State.READY, complaint)
-        valve_open = self._advance(now, self.arm.stall.moving(now) and not self.slowed)
+        # A nozzle that waits for its first material may come to rest, and builds no mound.
+        filling = self._valve.told_open and not self._valve.flowing(now - STILL_AFTER)
+        moving = self.arm.stall.moving(now) or (filling and self._valve.delay > 0)
+        valve_open = self._advance(now, moving and not self.slowed)
         if self.active or self.state is State.DONE:
             rest = self._resting_point(now)
             self._velocity = self._limits.apply(self._wanted(now, rest), self._velocity, rest, dt)

@@ -12,6 +12,7 @@ from arepo_core.planning.raster import Raster, thinnest_coat, top_speed
 from arepo_core.workcell import Workcell
 
 PUFF_TIME = 0.25  # s; no valve doses less
+HASTE = 1.3  # the most by which steering may shorten a run
 DEPTH = 6  # puffs that fill the deepest place, where the pump can be turned up for it
 SHORTEST, LONGEST = 0.4, 1.7  # sigmas that the nozzle travels in a puff
 
@@ -29,7 +30,7 @@ def plan_mend(
     spray, period = cell.spray, cell.control.period
     duration = period * math.ceil(PUFF_TIME / period - 0.1)
     peak = spray.placed_flow * duration / (2 * math.pi * spray.sigma**2)
-    least = max(math.ceil(spray.valve_interval / duration), 1)
+    least = max(math.ceil(HASTE * spray.valve_interval / duration), 1)
     share = float(lack[thin].max()) / (max(DEPTH, 2 * least) * peak)
     share = min(max(share, spray.lowest_share), 1.0)
     volume = share * spray.placed_flow * duration

@@ -22,6 +22,7 @@ BLIND = 0.24  # the blindness where nothing is seen: the deviation of the flow i
 CARRIED = 0.3  # share of a coat's squared error that outlasts the next, where nothing is seen
 SMOOTHING = 2.2  # segments; the pump could not follow a finer plan
 MOSTLY = 0.92  # of the surface; lanes can bend round the rest
+SPLIT = 1.85  # times the thinnest coat with speed to spare; less is not split in two
 ROOM = 0.6  # of the fineness, by which a job aims above `min_thickness` at least
 
 
@@ -31,6 +32,7 @@ class FinishDesign:
 
     finish: float = 1 / 6  # the roughness to end with, over the fineness
     caution: float = 3.5  # deviations of a coat's error, for which the later ones need room
+    slack: float = 0.35  # of the fineness, by which such an error may end up too high
     gain: float = 0.8  # a further stage must cut the expected roughness to this share
     low: float = 0.15  # of the fineness: the most by which the last coat aims low
     look: float = 0.6  # of the next coat's error; a look ends once the estimate is this sure
@@ -109,12 +111,14 @@ def size_coat(cell: Workcell, left: float, blindness: float, design: FinishDesig
     finest, error = finest_coat(cell), coat_error(cell, left, blindness)
     thinnest, wanted = design.passes * finest, design.finish * fineness(cell)
     whole = Coat(0.0, pump_share(cell, left, design), error)
-    if error <= wanted or left < 2 * thinnest:
+    if error <= wanted or left < SPLIT * thinnest:
         return whole
     # The later coats can even out an error only as far as they can lay less.
-    for reserve in np.linspace(thinnest, left - thinnest, 50).tolist():
+    for reserve in np.linspace(
+        min(thinnest, left / 2), max(left - thinnest, left / 2), 50
+    ).tolist():
         now = coat_error(cell, left - reserve, blindness)
-        if reserve - finest >= design.caution * now:
+        if reserve - finest + design.slack * fineness(cell) >= design.caution * now:
             break
     final = coat_error(cell, reserve if reserve < 2 * thinnest else thinnest, blindness)
     if final > design.gain * error:

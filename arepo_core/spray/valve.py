@@ -33,6 +33,10 @@ class ValveLog:
         return seconds
 
     @property
+    def told_open(self) -> bool:
+        return self._changes[-1][1]
+
+    @property
     def switched_at(self) -> float:
         """When the last change was commanded."""
         return self._changes[-1][0] - self.delay

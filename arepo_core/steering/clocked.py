@@ -192,11 +192,11 @@ class ClockedSteering:
         self._advance = advance if np.isfinite(advance) else 0.0
         self._command = np.array([velocity], np.float32)
 
-    def update(self, time: float) -> Belief:
-        """Call once a period."""
+    def update(self, time: float, stuck: bool = False) -> Belief:
+        """Call once a period. `stuck` says that the valve waits for a nozzle which is at rest."""
         period = self.cell.control.period
-        # The guide moves on only while material is laid.
-        periods = min(self._trail.spraying_time(self._updated_at, time) / period, 2.0)
+        # The guide moves on only while material is laid, or to get the nozzle going.
+        periods = min(self._trail.spraying_time(self._updated_at, time) / period + stuck, 2.0)
         self._steering.follow(np.array([self._advance * periods], np.float32))
         self._watch_arm(time)
         self._updated_at = time
@@ -351,7 +351,7 @@ class ClockedSteering:
             pump=float(soon[soon > 0].min(initial=1.0)),
             features=steering.view.features(now, course)[0],
             course=replace(
-                course, height_unit=steering.view.unit, authority=float(self.staging.agents_steer)
+                course, height_unit=steering.view.unit, authority=self.staging.authority
             ),
         )
 

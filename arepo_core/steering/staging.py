@@ -34,6 +34,7 @@ LEAST_BLINDNESS = 0.04  # the lanes' ripple and the arm's turns leave this much 
 WORTH_A_COAT = 0.8  # of the finest; what lacks less is left to the mend
 LEAST_SHARE, LEAST_AREA = 0.25, 100.0  # of the surface, and sigmas squared; so is a smaller part
 BLURRING = 0.75  # what a blur over one sigma leaves of the errors that flow makes
+MEND_AUTHORITY = 0.3  # a puff must fall within a third of a sigma of its place
 MAX_COATS = 8  # stages; a job that needs more is not gaining on its goal
 GUIDED = ("paced", "blind", "replanned")  # the courses that follow a raster
 
@@ -95,6 +96,11 @@ class Staging:
     @property
     def agents_steer(self) -> bool:
         return self.steering.method.course == self._method.course
+
+    @property
+    def authority(self) -> float:
+        """The share of the agents' action that is carried out."""
+        return self.agents_steer * (1.0 if self.stage.coat else MEND_AUTHORITY)
 
     def bookmark(self, scanned: Cells) -> Bookmark:
         stage, progress = self.stage, self.steering.memory.progress.item()
@@ -190,7 +196,7 @@ class Staging:
     ) -> Stage:
         """A raster that adds `need`, by default what `heights` lack of the coat's goal."""
         design, method = self._method.finish, self._method_for(start)
-        below = coat.reserve or min(coat.error / 2, design.low * fineness(self.cell))
+        below = coat.reserve or min(coat.error, design.low * fineness(self.cell))
         goal = np.maximum(self.goal - below, heights).astype(np.float32)
         need = goal - heights if need is None else need
         cell, bare = at_flow(self.cell, coat.share), self._bare and self.coats == 1

@@ -27,6 +27,7 @@ from arepo_core.workcell import Workcell
 
 SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
 THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
+MEND_PACE = 0.8  # of the planned; a slower nozzle would pass for one at rest
 HEADROOM = 2.0  # targets above the goal
 GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
 
@@ -107,6 +108,7 @@ class Steering(Generic[Array]):
         self.state = self.filter.start(_flat(scan), _flat(variance))
         self.memory = self._new_memory(scan, goal)
         self.arm = ArmResponse.unknown(0 * scan[:, 0, :2], cell.control.period)
+        self._mends = stage is not None and stage.coat is None
         self.pump = 1.0  # share of spray.flow at which it runs in the coming period
         self.least_flow = 0.0  # the nozzle is paced for this flow factor at least
         self._samples: Array = like(scan, np.arange(MAX_ADVANCE + 1))
@@ -211,6 +213,8 @@ class Steering(Generic[Array]):
         thickening = xp.where(now.progress < guide.end, now.thickening, 0.0).clip(*THICKENING)
         aims = self.method.course != "blind"
         pace = now.flow / thickening if aims else xp.full_like(now.flow, self.pump)
+        if self._mends:  # its puffs are too brief for the flow to show
+            pace = pace.clip(MEND_PACE * self.pump, self.pump)
         stride = pace[:, None] * guide.stride
         gain, offset = self.arm.correction()
         course = Course(
