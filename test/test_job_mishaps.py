@@ -130,8 +130,9 @@ def test_an_arm_that_slows_travels_on_until_the_hose_has_drained():
 def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
     job = Job()
     job.cap = 0.35
-    assert_even(job.finish().surface)
-    assert sum(a is not b for a, b in pairwise(job.states)) < 20
+    job.until(lambda: job.state is State.INSPECTING)
+    assert_even(job.surface)
+    assert sum(a is not b for a, b in pairwise(job.states)) < 12
 
 
 def test_a_valve_that_sticks_open_under_its_own_plume_is_soon_found():

@@ -10,7 +10,7 @@ from arepo_core.spray.deposit import REACH, bell
 from arepo_core.workcell import Workcell
 
 FLOWS = np.array([0.7, 1.0, 1.45], np.float32)[:, None, None]  # factors that a puff may meet
-OVERFILL = 4.0  # weight of a height that is too high over one too low, which can still be mended
+OVERFILL = 7.0  # weight of a height that is too high over one too low, which can still be mended
 PITCH = 0.4  # sigmas between the places that are tried
 NEAR = 1.5  # sigmas from a thin cell within which a run may begin or go on
 SEARCH = 2  # places to each side of the most promising that are tried too

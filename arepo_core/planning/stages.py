@@ -32,7 +32,8 @@ class FinishDesign:
 
     finish: float = 1 / 6  # the roughness to end with, over the fineness
     caution: float = 3.5  # deviations of a coat's error, for which the later ones need room
-    slack: float = 0.35  # of the fineness, by which such an error may end up too high
+    slack: float = 0.1  # of the fineness, by which such an error may end up too high
+    hedge: float = 0.5  # share of the way from a low flow to the described, for which to pace
     gain: float = 0.8  # a further stage must cut the expected roughness to this share
     low: float = 0.15  # of the fineness: the most by which the last coat aims low
     look: float = 0.6  # of the next coat's error; a look ends once the estimate is this sure

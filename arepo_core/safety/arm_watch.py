@@ -12,7 +12,7 @@ from arepo_core.workcell import Workcell
 
 MAX_GAIN = 1.5  # of measured over commanded speed
 ASTRAY = 0.04  # m that the arm may travel in a direction which no command explains
-CORNERING = 0.1  # s of that at top speed on top, while spraying: no model is exact in turns
+CORNERING = 0.1  # s of that at top speed on top, once it sprays: no model is exact in turns
 SLOWER, SUDDENLY_SLOWER = 0.8, 0.65  # shares of the planned speed that call for a new plan
 SLOWER_FOR, CRAWLING_FOR = 0.5, 0.22  # s; longer than a turn, and about one period
 
@@ -36,7 +36,7 @@ class ArmWatch:
         self.stall.restart(now)
         self._position: Vector | None = None
         self._nearest, self._highest = math.inf, 0.0  # to the fence, and over the surface, in m
-        self._brisk_at = now
+        self._brisk_at, self._has_sprayed = now, False
 
     def command(self, now: float, velocity: Vector, dt: float) -> None:
         """`velocity` [3] m/s has been in force for the last `dt` seconds."""
@@ -54,7 +54,8 @@ class ArmWatch:
 
     def complaint(self, now: float, spraying: bool) -> str:
         response, nozzle = self.response, self.cell.nozzle
-        if response.astray > ASTRAY + spraying * CORNERING * nozzle.max_speed:
+        self._has_sprayed |= spraying
+        if response.astray > ASTRAY + self._has_sprayed * CORNERING * nozzle.max_speed:
             return (
                 f"the arm moves at {math.degrees(response.angle):.0f} degrees to its commands; "
                 "check arm.command_frame and the transform to work_surface"

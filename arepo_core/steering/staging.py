@@ -30,7 +30,7 @@ from arepo_core.workcell import Workcell
 OVERSHOOT = 0.3  # targets by which a slowed arm's one pass may exceed what is left to lay
 SPARE_PASSES = 3.0  # at top speed; with fewer to the target, a plan has no speed to spare
 TIGHT_COAT = 1.45  # passes; a thinner coat could not outrun a flow a fifth too high
-LEAST_BLINDNESS = 0.04  # the lanes' ripple and the arm's turns leave this much in any air
+LEAST_BLINDNESS = 0.06  # the lanes' ripple and the arm's turns leave this much in any air
 WORTH_A_COAT = 0.8  # of the finest; what lacks less is left to the mend
 LEAST_SHARE, LEAST_AREA = 0.25, 100.0  # of the surface, and sigmas squared; so is a smaller part
 BLURRING = 0.75  # what a blur over one sigma leaves of the errors that flow makes
@@ -111,7 +111,8 @@ class Staging:
 
     def note_spraying(self) -> None:
         """Call in each period in which material lands."""
-        self._doubts.append(self.steering.state.flow_variance.item() ** 0.5)
+        state = self.steering.state  # of a pulsing flow, the filter knows only the mean
+        self._doubts.append(BLIND if state.rhythm.pulsing else state.flow_variance.item() ** 0.5)
 
     def uncover(self, cells: Cells, substrate: NDArray) -> None:
         """Take in the `cells` of the substrate that the first scan did not show."""

@@ -28,6 +28,7 @@ from arepo_core.workcell import Workcell
 SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
 THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
 MEND_PACE = 0.8  # of the planned; a slower nozzle would pass for one at rest
+UNSURE = 0.1  # deviation of the flow factor, from which a jump in it would show late
 HEADROOM = 2.0  # targets above the goal
 GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
 
@@ -231,6 +232,10 @@ class Steering(Generic[Array]):
     def _flow_to_pace_for(self) -> Array:
         """[jobs]. The further an estimate falls below `least_flow`, the less it is believed."""
         flow = self.least_flow + abs(self.state.flow - self.least_flow)
+        if not self.guide.open_ended:
+            # An unseen rise builds a mound, and what a low flow leaves thin can be mended.
+            unsure = (self.state.flow_variance**0.5 / UNSURE).clip(max=1.0)
+            flow = flow + self.method.finish.hedge * unsure * (1 - flow).clip(min=0.0, max=1 / 3)
         return self.panel.xp.maximum(flow, self.state.rhythm.least_pace)
 
     def _free_course(self, now: Situation[Array]) -> Course[Array]:
