@@ -250,9 +250,9 @@ def test_a_later_split_finds_tf_static_or_names_the_missing_frame(
 @pytest.mark.parametrize("camera", ["stereo", "depth"])
 def test_images_go_through_perception(capsys, tmp_path, camera):
     cell = write_workcell(tmp_path, WORKCELL.replace("input: heightmap", f"input: {camera}"))
-    write_simulated_bag(tmp_path / "ours", Workcell.load(cell), seconds=6)
+    write_simulated_bag(tmp_path / "ours", Workcell.load(cell), seconds=7)
     ours = replay(capsys, tmp_path / "ours")
-    assert ours["frames_from_images"] == 24
+    assert ours["frames_from_images"] == 28
     assert ours["decisions"]["same"] == ours["decisions"]["compared"] > 3
 
     sides = (
