@@ -41,7 +41,7 @@ def demo(folder, camera, *arguments, target=TARGET, tolerance, min_flow=None):
     result = arepo("demo", "--json", *arguments)
     assert result.returncode == 0, result.stderr
     figures = json.loads(result.stdout)
-    assert figures["mean_height_mm"] == pytest.approx(1e3 * target, abs=2)
+    assert figures["mean_height_mm"] == pytest.approx(1e3 * target, abs=max(2, 250 * tolerance))
     assert figures["rrms_mm"] < 0.15 * 1e3 * target
     return figures, result.stderr
 

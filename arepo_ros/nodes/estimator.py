@@ -56,7 +56,7 @@ class EstimatorNode(CellNode):
         self.listen_to_sensor(topics.FLOW, self.on_flow)
         self.listen(topics.STATUS, partial(tell_status, self.session))
         self.listen(topics.DECISION, self.on_decision)
-        self.cadence = Cadence(self.cell.control.period)
+        self.cadence, self.awaits_clock = Cadence(self.cell.control.period), False
         self.timer = self.every(self.cell.control.period, self.update)
 
     def on_heightmap(self, image: Image) -> None:
@@ -67,7 +67,7 @@ class EstimatorNode(CellNode):
         else:
             now = self.now()
             self.session.hear_frame(now, messages.read_stamp(image.header, now), heightmap)
-            if self.cadence.triggers(now):
+            if self.cadence.triggers(now) and not self.awaits_clock:
                 self.update()
 
     def on_pose(self, pose: PoseStamped) -> None:
@@ -117,8 +117,20 @@ class EstimatorNode(CellNode):
         if self.in_real_cell:
             self.save_layer()
 
-    def update(self) -> None:
+    def prepare(self) -> bool:
+        """Returns whether the clock is up to date. Sim time is not, after a long plan."""
+        began = time.monotonic()
         self.session.prepare(self.now())
+        brief = time.monotonic() - began < self.cell.control.period / 2
+        return brief or not self.get_parameter("use_sim_time").value
+
+    def update(self) -> None:
+        if not self.awaits_clock and not self.prepare():
+            # A belief with the old time would be late from the start. Wait for the next /clock.
+            self.awaits_clock, self.timer.timer_period_ns = True, 1
+            self.timer.reset()
+            return
+        self.awaits_clock = False
         now, wall_time = self.now(), time.time()
         self.timer.timer_period_ns = round(1e9 * self.cadence.updated(now))
         self.timer.reset()
