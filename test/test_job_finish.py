@@ -160,6 +160,13 @@ def test_start_on_a_finished_layer_mends_it(cell):
     assert abs(job.surface - substrate - TARGET).max() < 0.005
 
 
+def test_a_layer_of_which_half_has_fallen_is_not_taken_for_a_new_panel():
+    job = Job(LAYER.changed(surface={"tolerance": 0.008}), RELIEF).finish()
+    job.surface = np.where(X < 0.48, RELIEF, job.surface)
+    layer = job.start().run(1).finish().surface - RELIEF
+    assert layer[(X < 0.3) | (X > 0.7)] == pytest.approx(TARGET, abs=0.01)
+
+
 def test_a_second_layer_takes_a_word_from_the_operator():
     job = Job(LAYER.changed(surface={"tolerance": 0.008})).finish()
     first = job.surface.copy()

@@ -157,7 +157,7 @@ def test_an_unfinished_layer_that_has_changed_is_an_error(tmp_path, monkeypatch)
         mark = Bookmark(bare, 0.03 - bare, 0.5, np.isfinite(bare), 1.0, (0.0, 0.0))
         layer_store(Workcell.load(workcell)).save(UnfinishedLayer(mark, bare + 0.015))
         plant.surface = bare + 0.023
-        expect(plant, "error", "the unfinished layer has changed by +8 mm")
+        expect(plant, "error", "the last layer has changed by +8 mm")
 
 
 def test_a_surface_that_tf_gives_twice_is_an_error(tmp_path):

@@ -143,7 +143,9 @@ class JobMachine:
             self._tested = True
             self._travel(now, self.reason)
             self.abort(self.arm.adopt_speed(now))
-        elif arrived and not outlook.waiting and self._valve_has_rested(now):
+        elif arrived and (outlook.waiting or not self._valve_has_rested(now)):
+            self.arm.stall.restart(now)  # it only answers the noise in its poses
+        elif arrived:
             self._proven = True
             self.arm.stall.restart(now)
             self._enter(State.SPRAYING, "dry run: the valve stays shut" if self.dry_run else "")

@@ -17,6 +17,7 @@ LONGEST_LOOK = 15.0  # s; by then dust has settled, or will not
 SURE_SHARE = 0.98  # of the cells that a look must settle; the arm hides a few
 CLEARING, CLEARING_TIME = 0.93, 1.5  # a look ends if doubt falls to no less than this, in so many s
 MAX_MENDS = 8  # each fills about two thirds of what is lacking
+SHORTEST_RUN = 0.7  # of spray.valve_interval, as judged before the flow is known
 HELPED = 0.9  # share of the lack that a mend may leave, and still be worth another
 MEND_MARGIN = 0.3  # of the fineness, by which a mend aims inside the limits
 
@@ -44,6 +45,7 @@ class Sequence:
         self.entry = clocked.start_xy
         self.mends, self._lack = 0, math.inf
         self._inspection: Inspection | None = None
+        self._announced = False  # the arm has been told of the present run
         self._filling = False  # the present stage fills holes, and coats are to follow
         self._doubts: list[tuple[float, float]] = []  # s and m, all through a look
 
@@ -89,7 +91,7 @@ class Sequence:
                 return False
         else:
             return False
-        self.phase, self.entry = Phase.LAYING, clocked.start_xy
+        self.phase, self.entry, self._announced = Phase.LAYING, clocked.start_xy, False
         return True
 
     def update(
@@ -113,7 +115,7 @@ class Sequence:
 
     def restart(self) -> None:
         """At a `start`, after which the layer may be mended as often again."""
-        self.mends, self._lack, self._doubts = 0, math.inf, []
+        self.mends, self._lack, self._doubts, self._announced = 0, math.inf, [], False
         if self.phase is Phase.DIAGNOSING:
             self.phase = Phase.LAID
         elif self.phase is Phase.PLANNING:
@@ -124,8 +126,10 @@ class Sequence:
         coming, period = valve.open_time(now, now + valve.delay), self._cell.control.period
         if self._clocked.staging.stage.open_ended:
             return belief.time_left <= coming
-        held = now - valve.switched_at >= self._cell.spray.valve_interval - 1e-3
-        return state is State.SPRAYING and held and belief.time_left <= coming + period / 2
+        announced, self._announced = self._announced, True
+        if not announced and belief.time_left < SHORTEST_RUN * self._cell.spray.valve_interval:
+            return True  # the valve may not switch so soon, so this is left to a mend
+        return state is State.SPRAYING and belief.time_left <= coming + period / 2
 
     def _end_run(self, belief: Belief, nozzle: NDArray) -> None:
         clocked, staging = self._clocked, self._clocked.staging

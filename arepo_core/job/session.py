@@ -22,6 +22,7 @@ from arepo_core.safety.evidence.meter import MeterCheck
 from arepo_core.safety.site import objection, without_arm
 from arepo_core.safety.timeouts import CLOCK_SKEW, DECISION_TIMEOUT, POSE_TIMEOUT, StreamTimeout
 from arepo_core.safety.watchdog import SILENCE
+from arepo_core.spray.pump import PumpLog
 from arepo_core.spray.valve import ValveLog
 from arepo_core.steering.clocked import Belief, ClockedSteering
 from arepo_core.workcell import Workcell
@@ -63,7 +64,7 @@ class Session:
         self._scanner, self._repeats = Scanner(), Repeats()
         self._valve = ValveLog(cell.spray.valve_delay)
         self._status_stamp = self._latest = self._surveyed_at = self._landed_at = -math.inf
-        self._entered_at = -math.inf  # the present state
+        self._entered_at = self._run_began = -math.inf  # of the present state, and run
         self._sprayed_at: float | None = None  # the last pose's stamp, if material was landing
         self._poses = StreamTimeout("nozzle pose", MAX_AGE)
         self._position: Vector | None = None
@@ -118,7 +119,9 @@ class Session:
             self._sprayed_at = stamp if spraying else None
             self._clocked.record_pose(stamp, xy, spraying)
             if spraying:
-                self._sprayed, self._landed_at, self._entry = True, stamp, (xy[0], xy[1])
+                self._sprayed, self._landed_at = True, stamp
+            if spraying and stamp > self._run_began:  # a late pose may be of the run before
+                self._entry = xy[0], xy[1]
 
     def hear_frame(self, now: float, stamp: float, heightmap: NDArray[np.float32]) -> None:
         self._check_clock(now)
@@ -280,7 +283,7 @@ class Session:
         """Plan the run or the stage that is due."""
         assert self._position is not None
         if self._sequence.prepare(now, self._state, self._valve, self._position[:2]):
-            self._entry, self.closeout = self._sequence.entry, None
+            self._entry, self._run_began, self.closeout = self._sequence.entry, now, None
             self._outlook = replace(self._outlook, done=False, blind=False)
 
     def _vetted(self, scan: NDArray) -> NDArray[np.float32]:
@@ -346,6 +349,7 @@ class Session:
         if now < self._latest - CLOCK_SKEW:
             self._drop_job()
             self._scanner, self._valve = Scanner(), ValveLog(self._valve.delay)
+            self._clocked.pump, self._run_began = PumpLog(self.cell.spray), -math.inf
             self._position, self._tracking, self._started = None, False, 0.0
             self._outlook = Outlook(problem="the clock jumped back")
         self._latest = now

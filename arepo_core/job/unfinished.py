@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arepo_core.errors import InputError
-from arepo_core.geometry.places import centre, place
+from arepo_core.geometry.places import centre, patches, place
+from arepo_core.spray.metrics import fineness
 from arepo_core.steering.resumption import Bookmark
 from arepo_core.workcell import Workcell
 
 FORMAT = 3
 # Shares of the cells that may differ. The last strokes before a crash were never noted.
 LOWER_SHARE, HIGHER_SHARE = 0.1, 0.4
-FALLEN_SHARE = 0.4  # where it is our own material that is gone, and the rest has not moved
+BETWEEN = 0.97  # share of the cells that lie between the substrate and the layer, after a fall
+INTACT = 1.0  # deviations of a frame by which what has not fallen may typically differ
 GONE = 0.3  # of what was laid; with less of it left, the panel is a fresh one
 ALIKE = 0.6  # share of the cells that agree, but for a shift and a tilt, on the same rock
 
@@ -37,31 +39,32 @@ class UnfinishedLayer:
         change, laid = scan - self.estimate, self.estimate - self.bookmark.substrate
         slack = cell.surface.tolerance + 2 * cell.camera.noise
         covered = seen & (laid > slack)
+        # Our own material may have fallen off, if the rest is as it was.
+        stays = patches(cell, covered & (laid > 2 * slack) & (abs(change) < slack))
+        between = ((change < slack) & (change + laid > -slack))[seen].mean() > BETWEEN
+        if between and stays.any() and np.median(abs(change[stays])) < INTACT * cell.camera.noise:
+            return True
         if covered.any() and np.quantile(1 + change[covered] / laid[covered], 0.8) < GONE:
             return False
         lower, higher = seen & (change < -slack), seen & (change > slack)
         offset = float(np.median(change[seen]))
-        # Our own material may fall off, but only down to the substrate.
-        fallen = (
-            lower.sum() < FALLEN_SHARE * seen.sum()
-            and (change + laid)[lower].min(initial=0) > -slack
-        )
         if (
-            (lower.sum() < LOWER_SHARE * seen.sum() or (fallen and abs(offset) < slack / 4))
+            lower.sum() < LOWER_SHARE * seen.sum()
             and higher.sum() < HIGHER_SHARE * seen.sum()
             and abs(offset) < cell.surface.tolerance
         ):
             return True
         terms = np.stack([np.ones(seen.sum()), *np.nonzero(seen)], 1)
         untilted = change[seen] - terms @ np.linalg.lstsq(terms, change[seen])[0]
-        alike = (np.mean(abs(rest) < slack) for rest in (change[seen] - offset, untilted))
+        close = fineness(cell) + 2 * cell.camera.noise
+        alike = (np.mean(abs(rest) < close) for rest in (change[seen] - offset, untilted))
         if max(alike) < ALIKE:
             return False
         differs = seen & (abs(change) >= min(slack, np.abs(change[seen]).max()))
         raise InputError(
-            f"the unfinished layer has changed by {1e3 * np.median(change[differs]):+.0f} mm "
+            f"the last layer has changed by {1e3 * np.median(change[differs]):+.0f} mm "
             f"around {place(cell, centre(differs))}; put the panel and the camera back, or call "
-            "`cancel` to give that layer up"
+            "`cancel` to give that layer up, as for a new surface"
         )
 
     def on_grid(self, shape: tuple[int, int]) -> Self:

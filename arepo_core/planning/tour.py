@@ -87,6 +87,7 @@ def _zigzag(lanes: list[NDArray], way: int, axis: int) -> list[Track]:
     tracks = []
     for points in lanes[::onwards]:
         heading = np.eye(2)[[axis, 1 - axis]] * [[forwards], [onwards]]
+        points = points if len(points) > 1 else points[[0, 0]]  # a leg carries the heading
         tracks.append(Track(points[::forwards], np.tile(heading, (len(points) - 1, 1, 1))))
         forwards = -forwards
     return tracks

@@ -41,7 +41,7 @@ class ArmWatch:
     def command(self, now: float, velocity: Vector, dt: float) -> None:
         """`velocity` [3] m/s has been in force for the last `dt` seconds."""
         self.response.command(now, velocity, dt)
-        self.stall.command(now, velocity, dt)
+        self.stall.command(now, velocity * min(2 * self.speed, 1.0), dt)
 
     def observe(self, now: float, stamp: float, position: Vector) -> None:
         self.response.observe(stamp, position)
