@@ -179,7 +179,7 @@ def test_a_second_layer_takes_a_word_from_the_operator():
 def test_a_job_is_taken_up_after_a_restart_in_a_look_and_in_a_later_coat():
     job = Job(LAYER.changed(**VARIABLE), RELIEF)
     job.until(lambda: job.supervisor.outlook.waiting).boot(job.session.unfinished)
-    job.until_progress(0.9)
+    job.run(1).until_progress(0.9)
     job.boot(UnfinishedLayer.unpack(job.session.unfinished.pack(), X.shape)).finish()
     assert abs(job.surface - RELIEF - TARGET).max() < 0.005
 

@@ -21,7 +21,7 @@ from arepo_core.spray.deposit import deposit
 from arepo_core.spray.pump import USUAL_LAG, PumpLog
 from arepo_core.steering.resumption import Bookmark
 from arepo_core.steering.staging import Point, Staging
-from arepo_core.steering.steering import Steering
+from arepo_core.steering.steering import THICKENING, Steering
 from arepo_core.workcell import Workcell
 
 MAX_FRAME_AGE = 1.5  # s that the filter waits for a late frame; an older one is dropped
@@ -156,7 +156,8 @@ class ClockedSteering:
         """Where it begins, in m; None if the stage has no other."""
         guide = self._steering.guide
         onward = guide.stop(self._steering.memory.progress) + SAMPLES_PER_SEGMENT
-        return _point(guide.points(onward)) if onward.item() < guide.end else None
+        goes_on = onward.item() < guide.end and not self._steering.spent()
+        return _point(guide.points(onward)) if goes_on else None
 
     @property
     def start_xy(self) -> Point:
@@ -337,6 +338,8 @@ class ClockedSteering:
         time_left = (guide.stop(now.progress).item() - at) / pace
         if guide.open_ended:
             time_left = need * steering.panel.area / (flow * self._landing_share())
+        elif now.thickening.item() < THICKENING[0] and steering.spent():
+            time_left = 0.0
         # The pump lags, so it is told now the least that the path will soon call for.
         soon = guide.pump[int(at) : int(at + 1.5 * pace * self.pump.lag) + 2 * SAMPLES_PER_SEGMENT]
         lost = self.audit.changes.lost

@@ -75,6 +75,7 @@ class Staging:
             self.stage = self._coat(heights, coat, earlier.start, earlier.need)
             self.steering = self._steering_for(self.stage, heights, variance)
             roughness = find_place(self.steering, earlier.progress)
+            roughness = math.inf if finishes and self.steering.spent() else roughness
         self.takes_up_guide = roughness <= cell.surface.tolerance
         if not self.takes_up_guide:
             stage = self._coat(heights, self.size(heights), ORIGIN)

@@ -29,6 +29,7 @@ SHIFT_UNIT = 0.5  # sigmas that a unit of action moves the guide
 THICKENING = (0.5, 2.0)  # limits of the scale on the guide's pace
 MEND_PACE = 0.8  # of the planned; a slower nozzle would pass for one at rest
 UNSURE = 0.1  # deviation of the flow factor, from which a jump in it would show late
+MUCH_LEFT = 0.15  # coats
 HEADROOM = 2.0  # targets above the goal
 GENTLE_RELIEF = 0.08  # rms over the mean need, up to which one raster serves every substrate
 
@@ -174,6 +175,13 @@ class Steering(Generic[Array]):
 
     def thickening(self, need: Array, remaining: Array) -> Array:
         return self.guide.thickening(need, remaining).clip(0.0, THICKENING[1])
+
+    def spent(self) -> Array:
+        """[jobs] whether much of the guide is left, and would only overfill the goal."""
+        memory, remaining = self.memory, self.remaining()
+        need = memory.goal - self.state.estimate.reshape(memory.goal.shape)
+        much = self.panel.mean(remaining) > MUCH_LEFT * self.guide.raster.coat
+        return much & (self.thickening(need, remaining) < THICKENING[0] / 2)
 
     def situation(
         self, position: Array, velocity: Array, unseen: Array | float = 0.0
