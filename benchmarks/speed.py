@@ -13,6 +13,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -26,8 +27,10 @@ from rig import cell as mock_cell
 from speed_cases import PANEL, SIZES, WALL_CAMERA, Row, untrained
 
 from arepo_core import Controller, Workcell
+from arepo_core.methods import METHODS
 from arepo_core.perception.stereo import StereoMapper
 from arepo_core.policy.model import Model
+from arepo_core.steering.staging import Staging
 from arepo_sim.rendering import Renderer
 from arepo_sim.scenarios import DUST_1
 from arepo_sim.simulator import Simulator
@@ -69,6 +72,19 @@ def decision() -> Iterator[Row]:
         yield Row(f"One decision on {name}, ms", decision_ms(cell, 25))
 
 
+def replan() -> Iterator[Row]:
+    """The last coat over smooth errors, and then a mend of the thinnest twentieth of the cells."""
+    for name, cell in {"the panel": PANEL, "16 x 4 m": SIZES["16 x 4 m"]}.items():
+        errors = Simulator(cell, DUST_1, seed=7).surface[0].numpy()
+        heights, variance = 0.042 + errors / 2, np.full_like(errors, 1e-7)
+        staging = Staging(cell, METHODS["arepo"], True, heights, variance, None)
+        coat = median_ms(partial(staging.next_coat, (0.0, 0.0)), 1)
+        yield Row(f"Planning the next coat on {name}, s", coat / 1e3)
+        maps = -0.0035 - errors, 0.004 - errors.clip(max=0.002), errors < -0.005
+        mend = median_ms(partial(staging.mend, *maps, (0.0, 0.0), True), 1)
+        yield Row(f"Planning a mend on {name}, s", mend / 1e3)
+
+
 def stereo() -> Iterator[Row]:
     cv2.setNumThreads(1)
     cell = SIZES["16 x 4 m"].changed(camera=WALL_CAMERA)
@@ -98,6 +114,7 @@ def command_line() -> Iterator[Row]:
 
 PARTS = {
     "decision": decision,
+    "replan": replan,
     "stereo": stereo,
     "simulator": simulator,
     "help": command_line,
