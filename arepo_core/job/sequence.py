@@ -18,6 +18,7 @@ SURE_SHARE = 0.98  # of the cells that a look must settle; the arm hides a few
 CLEARING, CLEARING_TIME = 0.93, 1.5  # a look ends if doubt falls to no less than this, in so many s
 MAX_MENDS = 8  # each fills about two thirds of what is lacking
 SHORTEST_RUN = 0.7  # of spray.valve_interval, as judged before the flow is known
+MOST_OVER = 2.5  # times the fineness above the aim; a wide tolerance is no reason to waste
 HELPED = 0.9  # share of the lack that a mend may leave, and still be worth another
 MEND_MARGIN = 0.3  # of the fineness, by which a mend aims inside the limits
 
@@ -189,7 +190,8 @@ class Sequence:
         shortfall = np.nan_to_num(inspection.shortfall)
         lack = np.where(seen, band.lowest + margin - heights, 0.0)
         lack = np.where(shortfall > 0, np.maximum(lack, shortfall + margin), lack)
-        room = band.highest - margin / 2 - heights
+        most = band.aim + MOST_OVER * fineness(self._cell)
+        room = np.minimum(band.highest - margin / 2, np.maximum(most, heights + margin)) - heights
         self.mends += 1
         return clocked.mend(lack, room, shortfall > 0, nozzle, last=True)
 
