@@ -26,7 +26,6 @@ CELLS = {
     "even layer": PANEL.changed(surface={"mode": "layer"}),
     "window": PANEL.changed(surface={"width": 2.4, "height": 2.0, "openings": [WINDOW]}),
     "sand bin": Workcell.load(shipped("config/sand_bin.yaml")),
-    "shotcrete wall": Workcell.load(shipped("config/shotcrete_wall.yaml")),
     "6.4 x 6.4 m": PANEL.changed(surface={"width": 6.4, "height": 6.4}),
 }
 

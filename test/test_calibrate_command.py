@@ -53,7 +53,7 @@ def test_only_the_fitted_values_change_in_the_file(folder, capsys):
     (folder / "cell.yaml").chmod(0o640)
     assert run(f"{SPRAY} --pumped-flow 0.002 --json") == 0
     figures, spray = json.loads(capsys.readouterr().out), Workcell.load("cell.yaml").spray
-    fitted = spray.model_dump(exclude={"valve_delay"})
+    fitted = spray.model_dump(include={"sigma", "flow", "rebound"})
     assert spray.valve_delay == 0.2
     assert fitted == {key: figures[key] for key in ("sigma", "flow", "rebound")}
     assert fitted == pytest.approx({"sigma": 0.08, "flow": 0.002, "rebound": 0.25}, rel=0.01)

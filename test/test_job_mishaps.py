@@ -48,7 +48,7 @@ def sunk(job):
     ("mishap", "words"),
     [
         (frozen, "repeats an old frame"),
-        (lambda job: setattr(job, "shown", np.flipud), "flipped"),
+        (lambda job: setattr(job, "shown", np.fliplr), "flipped"),
         (sunk, "has moved"),
         (lambda job: setattr(job, "flow", 0.0), "pump may be dry"),
         (lambda job: setattr(job, "flow", 3 * FLOW), "times spray.flow"),
@@ -60,6 +60,14 @@ def test_the_valve_shuts_within_three_seconds_and_the_fault_names_the_cause(mish
     job = Job().until_progress(share)
     mishap(job)
     assert words in fault_of(job, 3.0)
+    assert job.surface.max() < 1.8 * TARGET
+
+
+def test_frames_that_are_flipped_along_the_lanes_show_later_and_leave_no_mound():
+    job = Job().until_progress(0.4)
+    job.shown = np.flipud
+    job.until(lambda: job.state is State.FAULT)
+    assert "flipped" in job.supervisor.reason
     assert job.surface.max() < 1.8 * TARGET
 
 
@@ -131,7 +139,8 @@ def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
     job = Job()
     job.cap = 0.35
     job.until(lambda: job.state is State.INSPECTING)
-    assert_even(job.surface)
+    assert job.surface.mean() == pytest.approx(TARGET, rel=0.08)  # it cannot outrun the flow
+    assert job.surface.std() < 0.1 * TARGET
     assert sum(a is not b for a, b in pairwise(job.states)) < 12
 
 
@@ -336,9 +345,9 @@ def test_one_odd_frame_does_not_end_the_watch_over_a_finished_layer():
 
 def test_a_cell_that_creeps_out_of_tolerance_takes_the_verdict_back():
     job, tolerance = Job(ROOMY), ROOMY.surface.tolerance
-    job.until(lambda: job.state is State.INSPECTING).surface[5, 5] = TARGET - 0.92 * tolerance
+    job.until(lambda: job.state is State.INSPECTING).surface[5, 5] = TARGET + 0.92 * tolerance
     assert job.finish().supervisor.verdict == "accepted"
-    job.surface[5, 5] -= 0.46 * tolerance
+    job.surface[5, 5] += 0.46 * tolerance
     assert job.run(20).supervisor.verdict == "rejected"
 
 

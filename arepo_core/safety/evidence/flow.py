@@ -72,12 +72,13 @@ class FlowCheck:
     def _deaf(self, pump: float) -> str:
         """Whether the flow leaps, against what is commanded, once the pump is turned down."""
         span, whole = self._latest(DEAF_SPAN), Growth(*self._totals[-1][:-1].tolist())
-        if pump > TURNED_DOWN or not span or span.flows[0] < DEAF * max(whole.flows[0], 1.0):
+        if pump > TURNED_DOWN or not span:
+            return ""
+        if span.flows[0] < DEAF * max(whole.flows[0], 1.0) and not self._too_much():
             return ""
         return (
-            f"the pump does not slow down when it is told to: {span.seen / span.commanded:.1f} "
-            "times the commanded flow lands; check that it hears spray/flow_command, or leave out "
-            "spray.min_flow"
+            "the pump does not slow down when it is told to, or it surges: far more lands than "
+            "is commanded; check the pump, and that it hears spray/flow_command"
         )
 
     def _nothing(self) -> str:
