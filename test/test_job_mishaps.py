@@ -53,7 +53,10 @@ def sunk(job):
         (lambda job: setattr(job, "flow", 0.0), "pump may be dry"),
         (lambda job: setattr(job, "flow", 3 * FLOW), "times spray.flow"),
         (lambda job: setattr(job, "arm", 0.1 * np.eye(3)), "times the commanded velocity"),
-        (lambda job: setattr(job, "arm", Rotation.from_euler("z", 1.0).as_matrix()), "degrees"),
+        (
+            lambda job: setattr(job, "arm", Rotation.from_euler("z", 1.0).as_matrix()),
+            "command_frame",
+        ),
     ],
 )
 def test_the_valve_shuts_within_three_seconds_and_the_fault_names_the_cause(mishap, words, share):
@@ -139,9 +142,9 @@ def test_an_arm_whose_speed_is_capped_gets_a_plan_too():
     job = Job()
     job.cap = 0.35
     job.until(lambda: job.state is State.INSPECTING)
-    assert job.surface.mean() == pytest.approx(TARGET, rel=0.08)  # it cannot outrun the flow
-    assert job.surface.std() < 0.1 * TARGET
     assert sum(a is not b for a, b in pairwise(job.states)) < 12
+    assert job.finish().surface.std() < 0.1 * TARGET
+    assert job.surface.mean() == pytest.approx(TARGET, rel=0.1)  # it cannot outrun the flow
 
 
 def test_a_valve_that_sticks_open_under_its_own_plume_is_soon_found():

@@ -36,7 +36,6 @@ class ArmWatch:
         self.stall.restart(now)
         self._position: Vector | None = None
         self._nearest, self._highest = math.inf, 0.0  # to the fence, and over the surface, in m
-        self._beyond = 0.0  # m outside the fence
         self._brisk_at, self._has_sprayed = now, False
 
     def command(self, now: float, velocity: Vector, dt: float) -> None:
@@ -48,8 +47,7 @@ class ArmWatch:
         self.response.observe(stamp, position)
         self.stall.observe(now, position)
         self._position = position
-        self._beyond = self._limits.beyond_fence(position)
-        self._nearest = min(self._nearest, self._beyond)
+        self._nearest = min(self._nearest, self._limits.beyond_fence(position))
         self._highest = min(max(self._highest, position[2]), self.cell.nozzle.standoff)
         if self.response.recent_gain > SUDDENLY_SLOWER * self.speed:
             self._brisk_at = now
@@ -57,9 +55,7 @@ class ArmWatch:
     def complaint(self, now: float, spraying: bool) -> str:
         response, nozzle = self.response, self.cell.nozzle
         self._has_sprayed |= spraying
-        outside = self._beyond > self._nearest + self.cell.spray.sigma
-        cornering = (self._has_sprayed and not outside) * CORNERING * nozzle.max_speed
-        if response.astray > ASTRAY + cornering:
+        if response.astray > ASTRAY + self._has_sprayed * CORNERING * nozzle.max_speed:
             return (
                 f"the arm moves at {math.degrees(response.angle):.0f} degrees to its commands; "
                 "check arm.command_frame and the transform to work_surface"
@@ -77,8 +73,9 @@ class ArmWatch:
         too_high = spraying and z > (1 + STANDOFF_LIMIT) * nozzle.standoff
         if too_high or z < (1 - STANDOFF_LIMIT) * self._highest:
             return f"the nozzle is {z:.3f} m from the surface, not {nozzle.standoff:g} m"
-        if outside:
-            return f"the nozzle is {self._beyond:.3f} m outside the fence"
+        beyond = self._limits.beyond_fence(self._position)
+        if beyond > self._nearest + self.cell.spray.sigma:
+            return f"the nozzle is {beyond:.3f} m outside the fence; check arm.command_frame"
         if spraying and self.stall.parked(now):
             return "the decisions keep the nozzle parked"
         return ""
