@@ -30,10 +30,11 @@ class ArbiterNode(CellNode):
         self.listen(topics.BELIEF, self.on_belief)
         for index in range(self.agents):
             self.listen(topics.proposal(index), partial(self.on_proposal, index))
-        self.deadline = self.every(PATIENCE * self.cell.control.period, self.decide)
+        self.patience, self.opened_at = PATIENCE * self.cell.control.period, 0.0
+        self.deadline = self.every(self.patience, self.give_up)
 
     def on_belief(self, belief: msg.Belief) -> None:
-        self.belief = belief
+        self.belief, self.opened_at = belief, time.monotonic()
         self.ballot.open(messages.read_time(belief.header.stamp))
         self.deadline.reset()
         if self.ballot.complete or belief.outlook.problem or not self.agents:
@@ -54,6 +55,11 @@ class ArbiterNode(CellNode):
         )
         self.ballot.cast(index, messages.read_time(message.header.stamp), proposal)
         if self.ballot.complete:
+            self.decide()
+
+    def give_up(self) -> None:
+        """A simulated clock may leap as it catches up, before any agent could have answered."""
+        if time.monotonic() - self.opened_at > self.patience / 2:
             self.decide()
 
     def decide(self) -> None:
