@@ -86,6 +86,8 @@ class Rehearsal:
         self._now, self._sprayed = self._now + seconds, self._sprayed + sprayed
         state = self._clocked.staging.steering.state
         state.estimate = state.height = self._heights.reshape(1, -1)
+        # The checks saw none of this growth, and would take it for something in the way.
+        self._clocked.audit.ledger.rebase(self._cell.surface.mask, self._heights)
         state.flow_variance = np.full(1, self._doubt**2, np.float32)
         self._clocked.staging.note_spraying()
 
